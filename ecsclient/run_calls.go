@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
+	smithytime "github.com/aws/smithy-go/time"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/cenkalti/backoff/v4"
 )
@@ -48,14 +49,19 @@ func newBackoff() *backoff.ExponentialBackOff {
 		backoff.WithMaxInterval(30*time.Second), backoff.WithMaxElapsedTime(0))
 }
 
+type option = func(*ecs.Options)
+
+// withInput binds an operation to its input.
+func withInput[In, Out any](operation func(context.Context, In, ...option) (Out, error), in In) func(context.Context, ...option) (Out, error) {
+	return func(ctx context.Context, optFns ...option) (Out, error) { return operation(ctx, in, optFns...) }
+}
+
 // persist repeats an idempotent call until ECS accepts or refuses it.
-func persist[In, Out any](ctx context.Context, a *api,
-	operation func(context.Context, In, ...func(*ecs.Options)) (Out, error), in In, optFns ...func(*ecs.Options),
-) (Out, error) {
+func persist[Out any](ctx context.Context, a *api, call func(context.Context, ...option) (Out, error), optFns ...option) (Out, error) {
 	start := time.Now()
 	optFns = append(optFns, aroundAttempts("evenkeel.AttemptTimeout", limitAttempt))
 	return backoff.RetryWithData(func() (Out, error) {
-		out, err := operation(ctx, in, optFns...)
+		out, err := call(ctx, optFns...)
 		if err == nil {
 			a.succeeded.Store(new(time.Now()))
 		} else if !isTransient(err) || a.outOfPatience(start, err) {
@@ -91,7 +97,7 @@ func isRejection(err error) bool {
 }
 
 // aroundAttempts wraps the sending of each attempt, after any wait for tokens.
-func aroundAttempts(id string, wrap func(ctx context.Context, send func(context.Context) error) error) func(*ecs.Options) {
+func aroundAttempts(id string, wrap func(ctx context.Context, send func(context.Context) error) error) option {
 	step := middleware.DeserializeMiddlewareFunc(id, func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
 		out middleware.DeserializeOutput, metadata middleware.Metadata, err error,
 	) {
@@ -110,16 +116,15 @@ func limitAttempt(ctx context.Context, send func(context.Context) error) error {
 	return send(ctx)
 }
 
-// runTask ends with ctx only while nothing can have been launched. Otherwise it
-// goes on for cancelGrace, to learn the ARNs. inDoubt tells whether a call that
-// failed may have launched tasks.
+// runTask outlives ctx by up to cancelGrace if a request has been sent, to learn
+// the ARNs. inDoubt tells whether a call that failed may have launched tasks.
 func (a *api) runTask(ctx context.Context, in *ecs.RunTaskInput) (out *ecs.RunTaskOutput, inDoubt bool, err error) {
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	var sent atomic.Bool
 	defer context.AfterFunc(ctx, func() {
 		if sent.Load() {
-			_ = sleep(detached, cancelGrace)
+			_ = smithytime.SleepWithContext(detached, cancelGrace)
 		}
 		cancel()
 	})()
@@ -138,12 +143,12 @@ func (a *api) runTask(ctx context.Context, in *ecs.RunTaskInput) (out *ecs.RunTa
 		}
 		return err
 	})
-	out, err = persist(detached, a, a.client.RunTask, in, track)
+	out, err = persist(detached, a, withInput(a.client.RunTask, in), track)
 	return out, err != nil && sent.Load(), err
 }
 
 func (a *api) describe(ctx context.Context, cluster string, arns []string) (*ecs.DescribeTasksOutput, error) {
-	return persist(ctx, a, a.client.DescribeTasks, &ecs.DescribeTasksInput{Cluster: optional(cluster), Tasks: arns})
+	return persist(ctx, a, withInput(a.client.DescribeTasks, &ecs.DescribeTasksInput{Cluster: optional(cluster), Tasks: arns}))
 }
 
 func optional(s string) *string {
@@ -151,12 +156,4 @@ func optional(s string) *string {
 		return nil
 	}
 	return &s
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
+	smithytime "github.com/aws/smithy-go/time"
 )
 
 const (
@@ -72,7 +73,7 @@ func (p *poller) run(ctx context.Context) {
 		p.mu.Unlock()
 		watches = slices.DeleteFunc(watches, (*watch).over)
 	}
-	for sleep(ctx, pollInterval(watches)) == nil {
+	for smithytime.SleepWithContext(ctx, pollInterval(watches)) == nil {
 		refresh()
 		for batch := range slices.Chunk(watches, maxPerDescribe) {
 			p.poll(ctx, batch)

@@ -16,30 +16,30 @@ const unansweredReason = "RunTask gave no answer, and may have launched a task"
 // drain waits for the calls under way, so that no ARN goes missing.
 func (r *run) drain() {
 	for r.calls > 0 {
-		r.receive(<-r.answers)
+		r.receive(<-r.replies)
 	}
 	for _, c := range r.chains {
 		if c.unanswered {
-			for _, i := range r.wanting(c) {
+			for _, i := range r.itemsToLaunch(c) {
 				r.outcomes[i].Reason = unansweredReason
 			}
 		}
 	}
 }
 
-// receive books an answer, and tells whether it brought a new task.
-func (r *run) receive(a answer) (gained bool) {
-	c := a.chain
+// receive records a reply, and tells whether it brought a new task.
+func (r *run) receive(rep reply) (gained bool) {
+	c := rep.chain
 	c.busy = false
 	r.calls--
-	r.inFlight -= a.asked
-	r.verified = r.verified || len(a.arns) > 0
-	conflict, conflicted := errors.AsType[*types.ConflictException](a.err)
-	if conflicted && r.verified {
-		a.arns = conflict.ResourceIds
+	r.inFlight -= rep.asked
+	r.keyVerified = r.keyVerified || len(rep.arns) > 0
+	conflict, conflicted := errors.AsType[*types.ConflictException](rep.err)
+	if conflicted && r.keyVerified {
+		rep.arns = conflict.ResourceIds
 	}
-	c.unanswered = (c.unanswered || a.inDoubt) && a.err != nil && !conflicted
-	for _, arn := range a.arns {
+	c.unanswered = (c.unanswered || rep.inDoubt) && rep.err != nil && !conflicted
+	for _, arn := range rep.arns {
 		if i, latest := r.record(arn, c.origin); latest {
 			r.watch(i)
 			r.lastLaunch, r.noRoomSince, gained = time.Now(), time.Time{}, true
@@ -49,73 +49,74 @@ func (r *run) receive(a answer) (gained bool) {
 }
 
 // judge decides what the chain does next. An error ends the run.
-func (r *run) judge(ctx context.Context, a answer, gained bool) error {
-	c := a.chain
-	if c.fruitless = !gained; gained {
+func (r *run) judge(ctx context.Context, rep reply, gained bool) error {
+	c := rep.chain
+	if c.launchedNone = !gained; gained {
 		c.pauses = nil
 	}
-	if conflict, ok := errors.AsType[*types.ConflictException](a.err); ok {
+	if conflict, ok := errors.AsType[*types.ConflictException](rep.err); ok {
 		return r.judgeConflict(ctx, c, conflict)
 	}
-	if a.err != nil {
-		return r.judgeError(a)
+	if rep.err != nil {
+		return r.judgeError(rep)
 	}
 	c.token++
-	switch failures := a.out.Failures; {
-	case len(a.arns) >= a.asked && gained:
-	case len(a.arns) >= a.asked: // a replay of tasks that were adopted already
-		return r.skipped(c)
+	switch failures := rep.out.Failures; {
+	case len(rep.arns) >= rep.asked && gained:
+	case len(rep.arns) >= rep.asked: // a replay of tasks that were adopted already
+		return r.countUsedToken(c)
 	case mayFindRoom(failures) && r.waitForRoom(c):
-	case a.fresh:
+	case rep.hasNonce:
 		r.refuse(c, failureText(failures))
 	default:
-		c.doubting = true
+		c.needsNonce = true
 	}
 	return nil
 }
 
 func (r *run) judgeConflict(ctx context.Context, c *chain, conflict *types.ConflictException) error {
-	if !r.verified && !r.settled {
-		// Only the marks on the tasks tell other parameters from another count.
+	if !r.keyVerified && !r.scanComplete {
+		// Either the key was reused, or an earlier run asked for another count. The tasks' marks tell which.
 		if err := r.adopt(ctx, true); err != nil {
 			return err
 		}
-		if r.verified {
-			return nil // ask again: the answer can now be trusted
+		if r.keyVerified {
+			return nil // ask again: the key is now known to be this job's
 		}
 	}
-	if !r.verified && !r.knowsAll(c.batch, conflict.ResourceIds) {
+	if !r.keyVerified && !r.knowsAll(c.batch, conflict.ResourceIds) {
 		return fmt.Errorf("%w: %w", ErrJobKeyReused, conflict)
 	}
 	c.token++
-	return r.skipped(c)
+	return r.countUsedToken(c)
 }
 
-func (r *run) skipped(c *chain) error {
+// countUsedToken bounds the walk through tokens that earlier runs have used.
+func (r *run) countUsedToken(c *chain) error {
 	if c.conflicts++; c.conflicts > maxChainLength {
 		return fmt.Errorf("ECS knows %d client tokens in a row for batch %d", maxChainLength, c.batch)
 	}
 	return nil
 }
 
-// judgeError leaves the token as it is: ECS stores only results.
-func (r *run) judgeError(a answer) error {
-	_, invalid := errors.AsType[smithy.InvalidParamsError](a.err)
-	_, message := apiError(a.err)
+// judgeError keeps the client token, since a call that fails does not use it up.
+func (r *run) judgeError(rep reply) error {
+	_, invalid := errors.AsType[smithy.InvalidParamsError](rep.err)
+	_, message := apiError(rep.err)
 	switch {
-	case isTransient(a.err):
-		return a.err
-	case isNoRoom(a.err):
-		if !r.waitForRoom(a.chain) {
-			r.refuse(a.chain, message)
+	case isTransient(rep.err):
+		return rep.err
+	case isNoRoom(rep.err):
+		if !r.waitForRoom(rep.chain) {
+			r.refuse(rep.chain, message)
 		}
-	case len(r.job.Items) > 0 && (invalid || isBadRequest(a.err)):
-		r.refuse(a.chain, a.err.Error())
-		if r.badRequests++; r.badRequests == maxBadRequests && !r.verified {
-			r.refusal = a.err
+	case len(r.job.Items) > 0 && (invalid || isBadRequest(rep.err)):
+		r.refuse(rep.chain, rep.err.Error())
+		if r.badRequests++; r.badRequests == maxBadRequests && !r.keyVerified {
+			r.refusal = rep.err
 		}
 	case r.refusal == nil:
-		r.refusal = a.err
+		r.refusal = rep.err
 	}
 	return nil
 }
@@ -144,7 +145,7 @@ func (r *run) refuse(c *chain, reason string) {
 		e = *c.replaces
 		e.reason += "; the relaunch was refused: " + reason
 	}
-	for _, i := range r.wanting(c) {
+	for _, i := range r.itemsToLaunch(c) {
 		r.finish(i, &e)
 	}
 }

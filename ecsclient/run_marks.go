@@ -10,7 +10,7 @@ import (
 )
 
 // This file is a stored format: ECS keeps tokens and marks between runs, and
-// between releases. docs/ecs-tasks.md describes it and marks_test.go pins it.
+// between releases. docs/ecs-tasks.md describes it and run_marks_test.go pins it.
 
 const formatVersion = "ek1"
 

@@ -10,11 +10,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
+	smithytime "github.com/aws/smithy-go/time"
 )
 
 const (
-	// settleTime is how long a new task is assumed to take, at most, to be listed.
-	settleTime = time.Minute
+	// listingDelay is how long a new task is assumed to take, at most, to be listed.
+	listingDelay = time.Minute
 
 	// oldJobAge is well under the hour that a client token lasts at least.
 	oldJobAge = 30 * time.Minute
@@ -24,36 +25,37 @@ const (
 type adoption struct {
 	endings map[int]*ending // by item; nil for a task that has not stopped
 	others  map[string]bool // tasks that need no second look
-	old     bool
+	old     bool            // a task is older than oldJobAge
 }
 
 // adopt takes over the tasks of earlier runs.
 //
-// Client tokens find a task that is too new to be listed, but only while no
-// earlier token of its chain has expired. So where tokens may have, the cluster
-// is scanned again once every earlier launch must show. With settle, only that
-// second scan is made.
-func (r *run) adopt(ctx context.Context, settle bool) error {
+// A task that is too new to be listed is found through its client token, but
+// only while no earlier token of its chain has expired. Where one may have, the
+// cluster is scanned again after listingDelay. With onlyRescan, the first scan is
+// left out.
+func (r *run) adopt(ctx context.Context, onlyRescan bool) error {
 	found := &adoption{endings: map[int]*ending{}, others: map[string]bool{}}
-	if r.verified { // in the middle of a run
+	if r.keyVerified { // in the middle of a run
 		for _, o := range r.outcomes {
 			found.others[o.ARN] = true
 		}
 	}
-	if !settle {
+	rescan := onlyRescan
+	if !onlyRescan {
 		if err := r.scan(ctx, found); err != nil {
 			return err
 		}
-		settle = (found.old || len(r.job.Finished) > 0) && r.mayLaunch()
+		rescan = (found.old || len(r.job.Finished) > 0) && r.mayLaunch()
 	}
-	if settle {
-		if err := sleep(ctx, settleTime-time.Since(r.started)); err != nil {
+	if rescan {
+		if err := smithytime.SleepWithContext(ctx, listingDelay-time.Since(r.started)); err != nil {
 			return err
 		}
 		if err := r.scan(ctx, found); err != nil {
 			return err
 		}
-		r.settled = true
+		r.scanComplete = true
 	}
 	for _, i := range slices.Sorted(maps.Keys(found.endings)) {
 		if e := found.endings[i]; e != nil {
@@ -74,17 +76,14 @@ func (r *run) mayLaunch() bool {
 func (r *run) scan(ctx context.Context, found *adoption) error {
 	// In this order, a task that stops meanwhile is in at least one list.
 	for _, status := range []types.DesiredStatus{types.DesiredStatusRunning, types.DesiredStatusStopped} {
-		in := &ecs.ListTasksInput{Cluster: r.job.Input.Cluster, DesiredStatus: status}
+		pages := ecs.NewListTasksPaginator(r.api.client, &ecs.ListTasksInput{Cluster: r.job.Input.Cluster, DesiredStatus: status})
 		var arns []string
-		for {
-			page, err := persist(ctx, r.api, r.api.client.ListTasks, in)
+		for pages.HasMorePages() {
+			page, err := persist(ctx, r.api, pages.NextPage)
 			if err != nil {
 				return fmt.Errorf("looking for the tasks of earlier runs: %w", err)
 			}
 			arns = append(arns, page.TaskArns...)
-			if in.NextToken = page.NextToken; aws.ToString(in.NextToken) == "" {
-				break
-			}
 		}
 		if err := r.examine(ctx, arns, found, status == types.DesiredStatusRunning); err != nil {
 			return err
@@ -113,10 +112,10 @@ func (r *run) examine(ctx context.Context, arns []string, found *adoption, runni
 				missing = append(missing, aws.ToString(failure.Arn))
 			}
 		}
-		if arns = missing; !running || len(arns) == 0 || time.Since(r.started) >= settleTime {
+		if arns = missing; !running || len(arns) == 0 || time.Since(r.started) >= listingDelay {
 			return nil
 		}
-		if err := sleep(ctx, min(pauses.NextBackOff(), shortestPoll)); err != nil {
+		if err := smithytime.SleepWithContext(ctx, min(pauses.NextBackOff(), shortestPoll)); err != nil {
 			return err
 		}
 	}
@@ -132,7 +131,7 @@ func (r *run) consider(task *types.Task, found *adoption) error {
 		found.others[arn] = true
 		return nil
 	}
-	r.verified = true
+	r.keyVerified = true
 	found.old = found.old || task.CreatedAt != nil && time.Since(*task.CreatedAt) > oldJobAge
 	i, latest := r.record(arn, from)
 	if _, again := found.endings[i]; latest || again && r.outcomes[i].ARN == arn {

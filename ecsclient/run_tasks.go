@@ -50,7 +50,7 @@ func RunTasks(ctx context.Context, client *ecs.Client, job Job, optFns ...func(*
 }
 
 // run is the state of one call to RunTasks. Only the caller's goroutine touches
-// it: each launch has a goroutine of its own, which sends back an answer.
+// it: each launch has a goroutine of its own, which sends back a reply.
 type run struct {
 	ledger
 	job     *Job
@@ -61,15 +61,13 @@ type run struct {
 	api     *api
 	waiting *subscription
 
-	// verified is set once a task shows that the key belongs to these
-	// parameters. Until then calls go one at a time. settled is set once a scan
-	// must have shown every earlier launch.
-	verified, settled bool
+	keyVerified  bool // a task has shown that the key belongs to these parameters; until then, one call at a time
+	scanComplete bool // a scan came late enough to show every earlier launch
 
 	chains     []*chain // at work, at most maxChains
-	relaunches []*chain // in line, ahead of nextBatch
+	relaunches []*chain // queued, ahead of nextBatch
 	nextBatch  int
-	answers    chan answer
+	replies    chan reply
 	calls      int // under way
 	inFlight   int // tasks being watched, or asked for by those calls
 
@@ -94,7 +92,7 @@ func newRun(job *Job, optFns []func(*RunOptions)) (*run, error) {
 	}
 	return &run{
 		ledger: newLedger(job), job: job, options: o, id: id, nonce: rand.Uint64() | 1,
-		started: time.Now(), answers: make(chan answer, maxChains),
+		started: time.Now(), replies: make(chan reply, maxChains),
 	}, nil
 }
 
@@ -110,8 +108,7 @@ func (r *run) drive(ctx context.Context) error {
 	defer r.drain()
 	defer cancel()
 
-	// A run that is still launching by then could outlast the tokens of tasks
-	// that were too new for its first scan.
+	// The first scan may have missed new tasks. Look again before their tokens can expire.
 	recheck := time.After(oldJobAge)
 	for ctx.Err() == nil {
 		due := r.dispatch(ctx)
@@ -123,11 +120,11 @@ func (r *run) drive(ctx context.Context) error {
 		case <-ctx.Done():
 		case <-due:
 		case <-recheck:
-			if !r.settled && r.mayLaunch() {
+			if !r.scanComplete && r.mayLaunch() {
 				err = r.adopt(ctx, true)
 			}
-		case a := <-r.answers:
-			err = r.judge(ctx, a, r.receive(a))
+		case rep := <-r.replies:
+			err = r.judge(ctx, rep, r.receive(rep))
 		case <-r.waiting.ready:
 			err = r.takeEndings()
 		}

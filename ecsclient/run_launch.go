@@ -1,0 +1,154 @@
+package ecsclient
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ecs"
+	"github.com/cenkalti/backoff/v4"
+)
+
+const (
+	// maxChains keeps Fargate's 20 calls a second going at a latency of 3 s.
+	maxChains = 64
+
+	// callsWithoutNonce is how many of a chain's first calls are the same in every run.
+	callsWithoutNonce = 8
+
+	// maxChainLength is more than a day of waiting for room, after which tokens
+	// have expired. A run gives up on a chain that has this many conflicts.
+	maxChainLength = 10_000
+
+	// maxBadRequests in a row, with nothing launched, show that the fault is in
+	// the job's Input and not in its items.
+	maxBadRequests = 100
+)
+
+// chain is the sequence of RunTask calls for one batch, or for one relaunch.
+//
+// Its client tokens are numbered, and every run starts at 0. ECS answers a used
+// token with its stored result, or with a conflict that lists the ARNs. So by the
+// first unused token, a run knows every task that earlier runs launched here.
+//
+// A stored "no capacity" looks like a new one. To be sure of a new answer, a call
+// carries the run's random nonce: an earlier run's token then gives a conflict.
+type chain struct {
+	origin
+	item     int     // the item to relaunch
+	replaces *ending // how its last task ended; nil unless this is a relaunch
+
+	token        int  // the number of the next call's client token
+	conflicts    int  // tokens that earlier runs had used
+	busy         bool // a call is under way
+	unanswered   bool // a call with this token may have launched tasks
+	needsNonce   bool // the last refusal may have been a stored one
+	launchedNone bool // the last call brought no new task
+	notBefore    time.Time
+	pauses       *backoff.ExponentialBackOff
+}
+
+// reply is the result of one RunTask call.
+type reply struct {
+	chain    *chain
+	asked    int  // for this many tasks
+	hasNonce bool // so it cannot be an earlier run's stored result
+	arns     []string
+	out      *ecs.RunTaskOutput
+	inDoubt  bool // the call failed, but may have launched tasks
+	err      error
+}
+
+// itemsToLaunch returns the items that the chain has yet to launch.
+func (r *run) itemsToLaunch(c *chain) []int {
+	if c.replaces == nil {
+		return r.unlaunched(c.batch)
+	}
+	if it := r.items[c.item]; it.state == launched && it.attempt < c.attempt {
+		return []int{c.item}
+	}
+	return nil
+}
+
+// freeSlots is how many more tasks may be asked for now.
+func (r *run) freeSlots() int {
+	switch {
+	case !r.keyVerified && r.calls > 0:
+		return 0
+	case r.options.MaxInFlight > 0:
+		return r.options.MaxInFlight - r.inFlight
+	}
+	return math.MaxInt
+}
+
+// dispatch starts every call that may go now. The channel fires when the next may.
+func (r *run) dispatch(ctx context.Context) <-chan time.Time {
+	r.chains = slices.DeleteFunc(r.chains, func(c *chain) bool { return !c.busy && len(r.itemsToLaunch(c)) == 0 })
+	if r.refusal != nil {
+		r.refuseAll()
+		return nil
+	}
+	soonest := time.Duration(math.MaxInt64)
+	for i := 0; r.freeSlots() > 0 && (i < len(r.chains) || i < maxChains && r.addChain()); i++ {
+		if c := r.chains[i]; c.busy {
+			continue
+		} else if wait := time.Until(c.notBefore); wait > 0 {
+			soonest = min(soonest, wait)
+		} else {
+			r.send(ctx, c)
+		}
+	}
+	if soonest == math.MaxInt64 {
+		return nil
+	}
+	return time.After(soonest)
+}
+
+// addChain puts the next chain to work, if there is one.
+func (r *run) addChain() bool {
+	for len(r.relaunches) > 0 {
+		c := r.relaunches[0]
+		if r.relaunches = r.relaunches[1:]; len(r.itemsToLaunch(c)) > 0 {
+			r.chains = append(r.chains, c)
+			return true
+		}
+	}
+	for ; r.nextBatch*r.batchSize < len(r.items); r.nextBatch++ {
+		if len(r.unlaunched(r.nextBatch)) > 0 {
+			r.chains = append(r.chains, &chain{origin: origin{batch: r.nextBatch}})
+			r.nextBatch++
+			return true
+		}
+	}
+	return false
+}
+
+func (r *run) send(ctx context.Context, c *chain) {
+	rep := reply{chain: c, asked: min(len(r.itemsToLaunch(c)), r.freeSlots()), hasNonce: c.needsNonce || c.token >= callsWithoutNonce}
+	var nonce uint64
+	if rep.hasNonce {
+		nonce = r.nonce
+		if c.launchedNone { // asking for one task shows whether there is room, and costs less quota
+			rep.asked = 1
+		}
+	}
+	in := r.job.Input
+	in.Count, in.ClientToken, in.StartedBy = new(int32(rep.asked)), new(r.id.token(c.origin, c.token)), new(r.id.mark(c.origin, nonce))
+	if len(r.job.Items) > 0 {
+		in.Overrides = &r.job.Items[c.batch]
+	}
+
+	c.busy = true
+	r.calls++
+	r.inFlight += rep.asked
+	go func() {
+		if rep.out, rep.inDoubt, rep.err = r.api.runTask(ctx, &in); rep.err == nil {
+			for i := range rep.out.Tasks {
+				rep.arns = append(rep.arns, aws.ToString(rep.out.Tasks[i].TaskArn))
+			}
+		}
+		r.replies <- rep
+	}()
+}
