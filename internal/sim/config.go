@@ -1,13 +1,11 @@
 package sim
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
-	"io"
 	"net"
 	"net/http"
-	"strconv"
+	"net/http/httptest"
 	"syscall"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -51,7 +49,7 @@ func (c *handlerClient) Do(sent *http.Request) (*http.Response, error) {
 	if err := r.Context().Err(); err != nil {
 		return nil, err
 	}
-	reply := newRecorder()
+	reply := httptest.NewRecorder()
 	aborted := serveUntilAbort(c.handler, reply, r)
 	if err := r.Context().Err(); err != nil {
 		return nil, err
@@ -59,22 +57,12 @@ func (c *handlerClient) Do(sent *http.Request) (*http.Response, error) {
 	if aborted {
 		return nil, &net.OpError{Op: "read", Net: "tcp", Err: syscall.ECONNRESET}
 	}
-	status := cmp.Or(reply.status, http.StatusOK)
-	length, err := strconv.ParseInt(reply.header.Get("Content-Length"), 10, 64)
-	if err != nil {
-		length = int64(reply.body.Len())
+	response := reply.Result()
+	response.Request = sent
+	if response.ContentLength < 0 {
+		response.ContentLength = int64(reply.Body.Len())
 	}
-	return &http.Response{
-		Status:        strconv.Itoa(status) + " " + http.StatusText(status),
-		StatusCode:    status,
-		Proto:         "HTTP/1.1",
-		ProtoMajor:    1,
-		ProtoMinor:    1,
-		Header:        reply.header,
-		Body:          io.NopCloser(&reply.body),
-		ContentLength: length,
-		Request:       sent,
-	}, nil
+	return response, nil
 }
 
 func serveUntilAbort(h http.Handler, w http.ResponseWriter, r *http.Request) (aborted bool) {
@@ -92,17 +80,3 @@ func isAbort(recovered any) bool {
 	err, _ := recovered.(error)
 	return errors.Is(err, http.ErrAbortHandler)
 }
-
-// recorder keeps a reply in memory.
-type recorder struct {
-	status int
-	header http.Header
-	body   bytes.Buffer
-}
-
-func newRecorder() *recorder { return &recorder{header: http.Header{}} }
-
-func (r *recorder) Header() http.Header         { return r.header }
-func (r *recorder) WriteHeader(status int)      { r.status = status }
-func (r *recorder) Write(p []byte) (int, error) { return r.body.Write(p) }
-func (r *recorder) Flush()                      {}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"sync"
@@ -119,7 +120,7 @@ func (f *S3Faults) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case fault.Error != nil:
 		writeS3Error(reply, r, fault.Error)
 	case fault.DropReply:
-		f.next.ServeHTTP(newRecorder(), r)
+		f.next.ServeHTTP(httptest.NewRecorder(), r)
 		hangUp(r)
 	default:
 		f.next.ServeHTTP(reply, r)
