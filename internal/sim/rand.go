@@ -31,3 +31,10 @@ func (r *Rand) Chance(p float64) bool {
 	defer r.mu.Unlock()
 	return r.source.Float64() < p
 }
+
+// IntN draws a number from 0 up to, but not including, n.
+func (r *Rand) IntN(n int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.source.IntN(n)
+}

@@ -1,0 +1,38 @@
+// Package trials holds tests that a job never does worse with Evenkeel than
+// without it. Real SDK clients run in simulated time, against servers that are
+// drawn from a seed (TestGenerated) or written out (TestRows).
+//
+//	go test ./trials -v -run Generated                   # a few dozen seeds
+//	go test ./trials -v -run Generated -timeout 0 -seeds 1000-1499 -peers /tmp/peers.json -results /tmp/results.csv
+//	go test ./trials -v -run Generated -seeds 17 -timeline
+//	go test ./trials -v -run Rows -compare               # with the peers' figures
+//	go test ./trials -v -run Rows/ECS_fixed -timeline -rounds 1
+//
+// # Peers
+//
+// The patient SDK is the standard retryer with 20 attempts and no retry quota.
+// Adaptive is the SDK's adaptive mode, set up likewise. The better peer is the one
+// with fewer failed calls, and then the one with less time.
+//
+// # Verdict
+//
+// Time and failures count healthy calls only. Calls that the server always refuses
+// are cancelled once the others are done. A run is cut off at 20 times the limit,
+// which is the time of a client that knows when each request would be admitted,
+// but not before a minute. Calls that are then unfinished count as failed.
+//
+// Where calls have deadlines, Evenkeel must reach 95% of the better peer's
+// successes. Elsewhere it may fail no more calls than the better peer, and may take
+// 1.05 times its time on 95% of the servers, 1.25 times on 99% and 1.5 times on
+// all. A client that fails calls has done less of the job, so what is compared is
+// the time for each successful call. With no failures, that is the ratio of the
+// times. If no call of either peer succeeds, the ratio is 1.
+//
+// Throttles are reported for generated servers, and bounded for the rows: no more
+// than the patient SDK draws, or a tenth of the calls if that is more.
+//
+// A seed fixes the server and the job, but neither the clients' jitter nor the
+// order of goroutines, so figures vary a little between runs. The file of -peers
+// keeps one run of each peer. Delete it after a change to the SDK or to how a
+// server behaves; a change to what a seed draws is noticed.
+package trials

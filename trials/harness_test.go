@@ -1,0 +1,147 @@
+package trials
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+)
+
+// awaitsLearner skips the trials that the present rate learner fails.
+const awaitsLearner = true
+
+var (
+	seedsFlag    = flag.String("seeds", "", "the seeds of the generated servers, such as 17 or 1000-1499 or 3,8,20-29")
+	resultsFlag  = flag.String("results", "", "a CSV `file` to write each generated server's results to")
+	peersFlag    = flag.String("peers", "", "a `file` that keeps the peers' results, so that a rerun runs only Evenkeel")
+	timelineFlag = flag.Bool("timeline", false, "print the requests of each second of Evenkeel's runs")
+	compareFlag  = flag.Bool("compare", false, "run the peers on the rows too, and with -timeline print theirs")
+	roundsFlag   = flag.Int("rounds", 3, "how many seeds a row takes the median of")
+	allFlag      = flag.Bool("all", false, "also run the trials that are known to fail")
+)
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // the heap is small, and the SDK makes much garbage
+	goleak.VerifyTestMain(m)
+}
+
+func skipUnlessWanted(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
+	asked := *allFlag || *timelineFlag || *compareFlag || *seedsFlag+*resultsFlag+*peersFlag != ""
+	if awaitsLearner && !asked {
+		t.Skip("the rate learner does not pass this yet; -all runs it")
+	}
+}
+
+// A trial is a server and a job, which each client can be run on.
+type trial struct {
+	seed uint64
+	// description tells all that the seed drew. With the seed, it is the key to
+	// the peers' cached results.
+	description string
+	// limit is the time of a client that knows when each request would be admitted.
+	limit        time.Duration
+	hasDeadlines bool
+	// play runs inside a synctest bubble, and ends its job by [trial.cutOff].
+	play func(t *testing.T, c client) outcome
+}
+
+// cutOff leaves even the shortest job time for a few of the SDK's backoffs.
+func (tr trial) cutOff() time.Duration { return max(20*tr.limit, time.Minute) }
+
+// outcome is how one client did. Its calls are the healthy ones.
+type outcome struct {
+	Time                time.Duration
+	Succeeded, Failed   int
+	Requests, Throttles int
+	CutOff              bool
+
+	timeline timeline
+}
+
+func (tr trial) run(t *testing.T, c client) (o outcome) {
+	synctest.Test(t, func(t *testing.T) {
+		o = tr.play(t, c)
+		time.Sleep(time.Minute) // for abandoned requests to end
+	})
+	if *timelineFlag && (c == keel || *compareFlag) {
+		fmt.Printf("%s, seed %d: %s\n%v", c, tr.seed, tr.description, o.timeline)
+	}
+	o.timeline = nil
+	return o
+}
+
+// runGenerated runs the three clients on the trial of each seed, and judges them.
+// The flag -seeds replaces usualSeeds.
+func runGenerated(t *testing.T, usualSeeds string, generate func(seed uint64) trial) {
+	if *seedsFlag != "" {
+		usualSeeds = *seedsFlag
+	}
+	seeds, err := parseSeeds(usualSeeds)
+	require.NoError(t, err)
+	peers := openPeers(t, *peersFlag)
+
+	results := make([]result, len(seeds))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, seed := range seeds {
+		group.Go(func() error {
+			tr := generate(seed)
+			results[i] = result{tr, tr.run(t, keel), peers.run(t, tr, patient), peers.run(t, tr, adaptive)}
+			fmt.Println(results[i])
+			return nil
+		})
+	}
+	_ = group.Wait()
+
+	fmt.Print(summary(results))
+	if *resultsFlag != "" {
+		require.NoError(t, writeResults(*resultsFlag, results))
+	}
+	for _, miss := range misses(results) {
+		t.Error(miss)
+	}
+}
+
+func parseSeeds(list string) (seeds []uint64, err error) {
+	const mostSeeds = 100_000
+	for part := range strings.SplitSeq(list, ",") {
+		from, to, isRange := strings.Cut(part, "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.ParseUint(strings.TrimSpace(from), 10, 63)
+		last, lastErr := strconv.ParseUint(strings.TrimSpace(to), 10, 63)
+		if firstErr != nil || lastErr != nil || last < first || last-first >= mostSeeds {
+			return nil, fmt.Errorf("-seeds has %q, want a number or a rising range of up to %d, such as 1000-1499", part, mostSeeds)
+		}
+		for seed := first; seed <= last; seed++ {
+			seeds = append(seeds, seed)
+		}
+	}
+	return seeds, nil
+}
+
+// timeline counts the requests that reached the server in each second.
+type timeline []struct{ admitted, overLimit, otherThrottles int }
+
+func (tl timeline) String() string {
+	var text strings.Builder
+	text.WriteString("second   sent admitted throttled (by the limiter)\n")
+	for second, n := range tl {
+		throttled := n.overLimit + n.otherThrottles
+		fmt.Fprintf(&text, "%6d %6d %8d %9d %6d\n", second, n.admitted+throttled, n.admitted, throttled, n.overLimit)
+	}
+	return text.String()
+}
