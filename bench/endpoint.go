@@ -15,6 +15,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 )
 
 const (
@@ -54,7 +55,7 @@ type server struct {
 }
 
 func serve(ctx context.Context, h http.Handler, handshake time.Duration) (server, error) {
-	s, err := sim.Serve(h, sim.ServerOptions{Addresses: addresses, Handshake: handshake})
+	s, err := loopback.Serve(h, sim.ServerOptions{Addresses: addresses, Handshake: handshake})
 	if err != nil {
 		return server{}, err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 )
 
 // proxyAddresses gives a hedge somewhere else to go.
@@ -91,7 +92,7 @@ func (b backend) forwarder() http.Handler { return sim.NewProxy(b.url, b.transpo
 // behind serves front, which should end in b.forwarder, until the test ends.
 func (b backend) behind(t *testing.T, front http.Handler) proxy {
 	t.Helper()
-	server, err := sim.Serve(front, sim.ServerOptions{Addresses: proxyAddresses})
+	server, err := loopback.Serve(front, sim.ServerOptions{Addresses: proxyAddresses})
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
 	config := server.Config()

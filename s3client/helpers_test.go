@@ -19,6 +19,7 @@ import (
 
 	"github.com/evenkeel-go/evenkeel/hedging"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 	"github.com/evenkeel-go/evenkeel/report"
 	"github.com/evenkeel-go/evenkeel/s3client"
 )
@@ -61,7 +62,7 @@ func newRigOn(t *testing.T, network sim.ServerOptions, optFns ...func(*s3client.
 func newSocketRig(t *testing.T, network sim.ServerOptions, optFns ...func(*s3client.Options)) *rig {
 	r := newStoreRig()
 	var err error
-	r.server, err = sim.Serve(r.faults, network)
+	r.server, err = loopback.Serve(r.faults, network)
 	require.NoError(t, err)
 	t.Cleanup(r.server.Close)
 	if len(r.server.Addresses()) < network.Addresses {

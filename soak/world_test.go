@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 )
 
 const (
@@ -75,7 +76,7 @@ func newWorld(t *testing.T) *world {
 	network := sim.ServerOptions{Addresses: 4, Handshake: 3 * time.Millisecond, HTTP2: *http2}
 	if *realSockets {
 		var err error
-		w.server, err = sim.Serve(w.handler(), network)
+		w.server, err = loopback.Serve(w.handler(), network)
 		require.NoError(t, err)
 	} else {
 		w.server = sim.ServeInMemory(w.handler(), network)

@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 )
 
 const (
@@ -61,7 +62,7 @@ func newWorld(name string, s scenario, out io.Writer) (*world, error) {
 	services.Handle("/", w.ecs)
 	services.Handle("/"+bucket+"/", w.s3)
 	var err error
-	if w.server, err = sim.Serve(services, sim.ServerOptions{Addresses: s.addresses, Handshake: handshake}); err != nil {
+	if w.server, err = loopback.Serve(services, sim.ServerOptions{Addresses: s.addresses, Handshake: handshake}); err != nil {
 		return nil, err
 	}
 	w.config = w.server.Config()

@@ -12,7 +12,7 @@ import (
 
 const memoryPort = 8443
 
-// ServeInMemory is [Serve] without sockets, for use inside a testing/synctest
+// ServeInMemory is [ServeOnSockets] without sockets, for use inside a testing/synctest
 // bubble. Clients reach it only through its DialContext.
 func ServeInMemory(h http.Handler, options ServerOptions) *Server {
 	s := newServer(h, options, loopbackAddresses(options.Addresses), memoryPort)

@@ -18,7 +18,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/miekg/dns"
 )
 
 const hostName = "aws.evenkeel.test"
@@ -52,16 +51,17 @@ type Server struct {
 	// Host is the host name, without the port.
 	Host string
 
-	options   ServerOptions
-	addresses []netip.Addr
-	port      uint16
-	ca        *x509.Certificate
-	http      *http.Server
-	memory    *memoryListener // nil on real sockets
-	dns       *dns.Server     // nil in memory
-	ctx       context.Context // ends at Close
-	cancel    context.CancelFunc
-	running   sync.WaitGroup
+	options    ServerOptions
+	addresses  []netip.Addr
+	port       uint16
+	ca         *x509.Certificate
+	http       *http.Server
+	memory     *memoryListener // nil on real sockets
+	dnsAddress *net.UDPAddr    // nil in memory
+	stopDNS    func()          // nil in memory
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
+	running    sync.WaitGroup
 
 	mu      sync.Mutex
 	lookups []time.Time
@@ -223,8 +223,8 @@ func (s *Server) Close() {
 		_ = conn.Close()
 	}
 	_ = s.http.Close()
-	if s.dns != nil {
-		_ = s.dns.Shutdown()
+	if s.stopDNS != nil {
+		s.stopDNS()
 	}
 	s.running.Wait()
 }

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -26,7 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type serveFunc func(*testing.T, http.Handler, sim.ServerOptions) *sim.Server
 
 func onSockets(t *testing.T, h http.Handler, options sim.ServerOptions) *sim.Server {
-	server, err := sim.Serve(h, options)
+	server, err := loopback.Serve(h, options)
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
 	return server

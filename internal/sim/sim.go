@@ -2,7 +2,7 @@
 // clients talk to it.
 //
 // A service is an http.Handler: [ECS], or [S3Faults] in front of an [S3Store]
-// or a proxy. [Serve] puts one on loopback sockets, [ServeInMemory] inside a
+// or a proxy. loopback.Serve puts one on sockets, [ServeInMemory] inside a
 // testing/synctest bubble, and [HandlerConfig] behind no connection at all.
 //
 // Everything is safe for concurrent use, and callbacks run concurrently, outside

@@ -7,22 +7,22 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"strings"
 	"syscall"
-
-	"github.com/miekg/dns"
 )
 
 const (
 	maxAddresses = 64 // as many as fit in one UDP answer to Go's resolver
 	bindAttempts = 10
-	dnsTTL       = 5 // seconds, as seen from S3
 )
 
-// Serve serves h on one port of 127.0.0.1, 127.0.0.2 and so on, up to 64, with a
-// DNS server for its host name. Where only the first address can be bound, as on
-// macOS, it uses that one.
-func Serve(h http.Handler, options ServerOptions) (*Server, error) {
+// StartDNS answers the queries that reach socket, with lookup's addresses for
+// host. stop closes the socket, and is set even after an error.
+type StartDNS func(socket net.PacketConn, host string, lookup func() []netip.Addr) (stop func(), err error)
+
+// ServeOnSockets serves h on one port of 127.0.0.1, 127.0.0.2 and so on, up to 64.
+// Where only the first address can be bound, as on macOS, it uses that one. Call
+// it through loopback.Serve, which brings the DNS server.
+func ServeOnSockets(h http.Handler, options ServerOptions, startDNS StartDNS) (*Server, error) {
 	if options.Addresses < 0 || options.Addresses > maxAddresses {
 		return nil, fmt.Errorf("sim: Addresses is %d, want 0 to %d", options.Addresses, maxAddresses)
 	}
@@ -42,7 +42,7 @@ func Serve(h http.Handler, options ServerOptions) (*Server, error) {
 	for _, l := range listeners {
 		s.serve(socketListener{l, s})
 	}
-	if err := s.startDNS(); err != nil {
+	if err := s.startDNS(startDNS); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("sim: start DNS: %w", err)
 	}
@@ -80,48 +80,26 @@ func (l socketListener) Accept() (net.Conn, error) {
 	return l.server.accept(raw)
 }
 
-func (s *Server) startDNS() error {
+func (s *Server) startDNS(start StartDNS) error {
 	socket, err := net.ListenUDP("udp4", &net.UDPAddr{IP: firstAddress.AsSlice()})
 	if err != nil {
 		return err
 	}
-	started := make(chan error, 2)
-	s.dns = &dns.Server{
-		PacketConn:        socket,
-		Handler:           dns.HandlerFunc(s.answerDNS),
-		NotifyStartedFunc: func() { started <- nil },
-	}
-	s.running.Go(func() { started <- s.dns.ActivateAndServe() })
-	return <-started
-}
-
-func (s *Server) answerDNS(w dns.ResponseWriter, query *dns.Msg) {
-	reply := new(dns.Msg).SetReply(query)
-	reply.Authoritative, reply.RecursionAvailable, reply.Compress = true, true, true
-	for _, question := range query.Question {
-		if !strings.EqualFold(question.Name, dns.Fqdn(s.Host)) {
-			reply.Rcode = dns.RcodeNameError
-		} else if question.Qtype == dns.TypeA {
-			header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: dnsTTL}
-			for _, address := range s.lookup() {
-				reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: address.AsSlice()})
-			}
-		}
-	}
-	_ = w.WriteMsg(reply)
+	s.dnsAddress = socket.LocalAddr().(*net.UDPAddr)
+	s.stopDNS, err = start(socket, s.Host, s.lookup)
+	return err
 }
 
 // Resolver returns a new resolver that asks only this server's DNS. It is nil
 // for a server in memory, whose DialContext does the look-up.
 func (s *Server) Resolver() *net.Resolver {
-	if s.dns == nil {
+	if s.dnsAddress == nil {
 		return nil
 	}
-	address := s.dns.PacketConn.LocalAddr().(*net.UDPAddr)
 	return &net.Resolver{
 		PreferGo: true,
 		Dial: func(context.Context, string, string) (net.Conn, error) {
-			return net.DialUDP("udp4", nil, address)
+			return net.DialUDP("udp4", nil, s.dnsAddress)
 		},
 	}
 }
