@@ -22,7 +22,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/apigwclient"
 	"github.com/evenkeel-go/evenkeel/ecsclient"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/middleware"
 	"github.com/evenkeel-go/evenkeel/report"
@@ -43,6 +43,7 @@ type Options struct {
 // Keel holds the buckets, and what has been learned, for all the clients of the
 // configs that it is installed in. It is safe for concurrent use.
 type Keel struct {
+	engine  *engine.Engine
 	ecs     *ecsclient.Middleware
 	s3      *s3client.Middleware
 	gateway *apigwclient.Middleware
@@ -53,7 +54,7 @@ type Keel struct {
 // the setting at fault, cfg is unchanged.
 func Install(cfg *aws.Config, optFns ...func(*Options)) (*Keel, error) {
 	if cfg == nil {
-		return nil, fmt.Errorf("evenkeel: %w", pace.ErrNilConfig)
+		return nil, fmt.Errorf("evenkeel: %w", engine.ErrNilConfig)
 	}
 	k, err := newKeel(cfg.Region, optFns)
 	if err != nil {
@@ -62,41 +63,27 @@ func Install(cfg *aws.Config, optFns ...func(*Options)) (*Keel, error) {
 	return k, k.Join(cfg)
 }
 
-func newKeel(region string, optFns []func(*Options)) (*Keel, error) {
-	env, err := settings.FromEnvironment()
-	if err != nil {
-		return nil, err
-	}
-	o := Options{
-		Common: middleware.Common(env.Common),
-		ECS:    ecsclient.Settings{Limits: map[string]adaptive.Limit{}},
-		S3:     s3client.Settings{Hedging: env.Hedging, KMSRates: map[string]float64{}},
-	}
+func newKeel(region string, optFns []func(*Options)) (k *Keel, err error) {
+	o := Options{ECS: ecsclient.Settings{Limits: map[string]adaptive.Limit{}}, S3: s3client.Settings{KMSRates: map[string]float64{}}}
 	o.APIGateway.Region = region
-	for _, fn := range optFns {
-		fn(&o)
-	}
-	if err := settings.Common(o.Common).Validate(); err != nil {
+	k = new(Keel)
+	if k.engine, err = engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) { o.S3.Hedging = env.Hedging }); err != nil {
 		return nil, err
 	}
-
-	var k Keel
-	if k.ecs, err = ecsclient.NewMiddleware(func(e *ecsclient.Options) { e.Common, e.Settings = o.Common, o.ECS }); err != nil {
+	if k.ecs, err = engine.Link[ecsclient.Middleware](engine.NewECS, k.engine, o.ECS); err != nil {
 		return nil, err
 	}
-	if k.s3, err = s3client.NewMiddleware(func(s *s3client.Options) { s.Common, s.Settings = o.Common, o.S3 }); err != nil {
+	if k.s3, err = engine.Link[s3client.Middleware](engine.NewS3, k.engine, o.S3); err != nil {
 		return nil, err
 	}
-	if k.gateway, err = apigwclient.NewMiddleware(func(g *apigwclient.Options) { g.Common, g.Settings = o.Common, o.APIGateway }); err != nil {
-		return nil, err
-	}
-	return &k, nil
+	k.gateway, err = engine.Link[apigwclient.Middleware](engine.NewAPIGateway, k.engine, o.APIGateway)
+	return k, err
 }
 
 // Join installs the keel in another config, such as one for a second region or
 // role. Its clients share the buckets and the report.
 func (k *Keel) Join(cfg *aws.Config) error {
-	if err := pace.Join(cfg, k.Apply); err != nil {
+	if err := engine.Join(cfg, k.Apply); err != nil {
 		return fmt.Errorf("evenkeel: %w", err)
 	}
 	return nil
@@ -125,5 +112,5 @@ func (k *Keel) NewTransport(base http.RoundTripper, limits apigwclient.Limits, o
 
 // Report returns a snapshot, which prints as a table and marshals to JSON.
 func (k *Keel) Report() report.Report {
-	return report.Merge(k.ecs.Report(), k.s3.Report(), k.gateway.Report())
+	return report.Merge(k.engine.ReportExcept(s3.ServiceID), k.s3.Report())
 }

@@ -29,7 +29,7 @@ func BenchmarkUncontended(b *testing.B) {
 	}
 }
 
-// BenchmarkWaiting measures a call that joins a line, waits and leaves from its
+// BenchmarkWaiting measures a call that joins a queue, waits and leaves from its
 // head. The bucket hardly refills: each round hands it one token, so the figure
 // is work and not a rate.
 func BenchmarkWaiting(b *testing.B) {

@@ -6,21 +6,9 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
-)
 
-const (
-	// margin is the refill that a bucket leaves unused, because requests reach
-	// the server unevenly and an exact copy of its bucket would be throttled.
-	margin = 75 * time.Millisecond
-
-	defaultPatience = 5 * time.Minute
-
-	// coldAfter is the idle time after which the next requests may have to
-	// open connections first.
-	coldAfter = 10 * time.Second
-
-	// throttlingFor is how long after a throttle the server counts as throttling.
-	throttlingFor = 10 * time.Second
+	"github.com/evenkeel-go/evenkeel/internal/learn"
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 // Options configures a [Bucket].
@@ -58,20 +46,29 @@ type Bucket struct {
 	limit   Limit // after Share
 	born    time.Time
 
-	mu        sync.Mutex
-	now       time.Duration // since born, as of the last refill
-	quota     tank
-	learner   learner
-	held      float64 // promised to calls that still wait for another bucket
-	holds     int     // how many such calls
-	line      line
-	timer     *time.Timer
-	lineSince time.Duration
-	cold      bool
-	coldSince time.Duration
-	slowed    bool // OnRateChange has yet to hear of a recovery
-	stats     Stats
+	mu         sync.Mutex
+	now        time.Duration // since born, as of the last refill
+	quota      supply
+	learner    learner
+	held       float64 // promised to calls that still wait for another bucket
+	holds      int     // how many such calls
+	queue      waitqueue.Queue[turn]
+	wanted     float64 // by those in the queue
+	timer      *time.Timer
+	queueSince time.Duration
+	cold       bool
+	coldSince  time.Duration
+	slowed     bool // OnRateChange has yet to hear of a recovery
+	stats      Stats
 }
+
+// turn is what a waiting attempt asks for.
+type turn struct {
+	tokens float64
+	came   chan error // receives nil when the tokens are held for it
+}
+
+type waiter = waitqueue.Entry[turn]
 
 // NewBucket returns a full bucket. The zero Limit means that none is known:
 // nothing waits until the first throttle, nor again after a long calm.
@@ -83,16 +80,16 @@ func NewBucket(limit Limit, optFns ...func(*Options)) (*Bucket, error) {
 	if err := o.validate(limit); err != nil {
 		return nil, fmt.Errorf("adaptive: %w", err)
 	}
-	o.Share, o.Patience = cmp.Or(o.Share, 1), cmp.Or(o.Patience, defaultPatience)
+	o.Share, o.Patience = cmp.Or(o.Share, 1), cmp.Or(o.Patience, learn.DefaultPatience)
 
 	limit = Limit{Burst: limit.Burst * o.Share, Rate: limit.Rate * o.Share}
-	capacity := limit.Burst - min(limit.Rate*margin.Seconds(), limit.Burst/2)
-	full := tank{level: capacity, capacity: capacity, rate: limit.Rate}
+	capacity := limit.Burst - min(limit.Rate*learn.Margin.Seconds(), limit.Burst/2)
+	full := supply{level: capacity, capacity: capacity, rate: limit.Rate}
 
 	b := &Bucket{options: o, limit: limit, born: time.Now(), quota: full}
 	b.learner.known = limit.Rate
 	if o.Probe && limit.Rate > 0 {
-		b.quota = tank{}
+		b.quota = supply{}
 		b.learner.probeFrom(full)
 	}
 	if o.ThrottledAt > 0 {
@@ -122,7 +119,7 @@ type Stats struct {
 	// server then refused.
 	Attempts, Throttles int64
 
-	// Waiting is the number of callers in line now.
+	// Waiting is the number of callers in the queue now.
 	Waiting int
 
 	// Waited is the sum of all callers' waits. Blocked is the time during which
@@ -146,13 +143,13 @@ func (b *Bucket) Stats() Stats {
 	b.refillLocked()
 
 	stats := b.stats
-	stats.Waiting = len(b.line.waiters)
+	stats.Waiting = b.queue.Len()
 	if stats.Waiting > 0 {
-		stats.Blocked += b.now - b.lineSince
+		stats.Blocked += b.now - b.queueSince
 	}
 	stats.Rate = b.rateLocked()
 	stats.SendRate = b.learner.meter.rate()
-	stats.Throttling = b.learner.throttledWithin(b.now, throttlingFor)
+	stats.Throttling = b.learner.throttledWithin(b.now, learn.ThrottlingFor)
 	return stats
 }
 
@@ -162,7 +159,7 @@ func (b *Bucket) TryTake() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refillLocked()
-	if !b.freeLocked(1) || b.learner.throttledWithin(b.now, throttlingFor) {
+	if !b.freeLocked(1) || b.learner.throttledWithin(b.now, learn.ThrottlingFor) {
 		return false
 	}
 	b.spendLocked(1)
@@ -200,10 +197,10 @@ func (b *Bucket) refillLocked() {
 
 // freeLocked tells whether a newcomer may have n tokens now.
 func (b *Bucket) freeLocked(n float64) bool {
-	return b.line.empty() && b.quota.shortfall(n, b.held) == 0 && b.learner.pace.shortfall(n, b.held) == 0
+	return b.queue.Len() == 0 && b.quota.shortfall(n, b.held) == 0 && b.learner.pace.shortfall(n, b.held) == 0
 }
 
-// waitLocked is how long the first in line would wait for n tokens.
+// waitLocked is how long the first in the queue would wait for n tokens.
 func (b *Bucket) waitLocked(n float64) time.Duration {
 	pace := &b.learner.pace
 	return max(b.quota.timeFor(b.quota.shortfall(n, b.held)), pace.timeFor(pace.shortfall(n, b.held)))
@@ -212,14 +209,14 @@ func (b *Bucket) waitLocked(n float64) time.Duration {
 // staggerLocked gives an idle bucket that holds less than one token a random
 // phase. Otherwise all the workers that divide a quota would send at once.
 func (b *Bucket) staggerLocked() {
-	if q := &b.quota; b.limit.Burst < 1 && q.rate > 0 && q.level == q.capacity && b.line.empty() {
+	if q := &b.quota; b.limit.Burst < 1 && q.rate > 0 && q.level == q.capacity && b.queue.Len() == 0 {
 		q.level = min(q.capacity, q.capacity*1.5-rand.Float64())
 	}
 }
 
 // spendLocked takes the tokens of a request that leaves now.
 func (b *Bucket) spendLocked(n float64) receipt {
-	if b.stats.Attempts == 0 || b.now-b.learner.meter.last > coldAfter {
+	if b.stats.Attempts == 0 || b.now-b.learner.meter.last > learn.ColdAfter {
 		b.cold, b.coldSince = true, b.now
 	}
 	b.stats.Attempts++
@@ -228,7 +225,7 @@ func (b *Bucket) spendLocked(n float64) receipt {
 	if n > b.quota.capacity {
 		// The request needs the server's whole bucket, which leaves no room for
 		// the margin there. It goes into the gap before the next request.
-		b.quota.spend(min(b.quota.rate*margin.Seconds(), n/50))
+		b.quota.spend(min(b.quota.rate*learn.Margin.Seconds(), n/50))
 	}
 	return b.learner.sent(b.now, n)
 }
@@ -237,23 +234,21 @@ func (b *Bucket) spendLocked(n float64) receipt {
 // was full, and gained nothing, while connections were being opened.
 func (b *Bucket) warmLocked() {
 	b.cold = false
-	if late := min(b.now-b.coldSince, time.Second) - margin; late > 0 {
-		b.quota.spend(min(late.Seconds()*b.quota.rate, b.quota.capacity/2))
-	}
+	b.quota.spend(learn.ColdLoss(b.now-b.coldSince, b.quota.rate, b.quota.capacity))
 }
 
 // dispatchLocked holds tokens for the waiters whose turn has come, and sets the
 // timer for the next.
 func (b *Bucket) dispatchLocked() {
-	for !b.line.empty() {
-		w := b.line.first()
-		if wait := b.waitLocked(w.tokens); wait > 0 {
-			b.wakeInLocked(wait, w.tokens)
+	for b.queue.Len() > 0 {
+		w := b.queue.Next()
+		if wait := b.waitLocked(w.Value.tokens); wait > 0 {
+			b.wakeInLocked(wait, w.Value.tokens)
 			return
 		}
-		b.holdLocked(w.tokens)
+		b.holdLocked(w.Value.tokens)
 		b.leaveLocked(w)
-		w.turn <- nil
+		w.Value.came <- nil
 	}
 }
 
@@ -274,17 +269,19 @@ func (b *Bucket) wakeInLocked(wait time.Duration, tokens float64) {
 }
 
 func (b *Bucket) joinLocked(w *waiter) {
-	if b.line.empty() {
-		b.lineSince = b.now
+	if b.queue.Len() == 0 {
+		b.queueSince = b.now
 	}
-	b.line.join(w)
+	b.queue.Add(w)
+	b.wanted += w.Value.tokens
 	b.dispatchLocked()
 }
 
 func (b *Bucket) leaveLocked(w *waiter) {
-	b.line.leave(w)
-	if b.line.empty() {
-		b.stats.Blocked += b.now - b.lineSince
+	b.queue.Remove(w)
+	if b.wanted -= w.Value.tokens; b.queue.Len() == 0 {
+		b.wanted = 0
+		b.stats.Blocked += b.now - b.queueSince
 		if b.timer != nil {
 			b.timer.Stop()
 		}

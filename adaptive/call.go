@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 // Cost is what one attempt takes from one bucket.
@@ -19,12 +21,12 @@ type Cost struct {
 const maxCosts = 4
 
 // Call follows one request through its attempts, so that a retry keeps its
-// place in line. For each attempt use Wait, send the request, and report the
+// place in the queue. For each attempt use Wait, send the request, and report the
 // answer with Admitted or Throttled; an attempt with no answer needs neither.
 //
 // The zero Call is ready. It is not safe for concurrent use.
 type Call struct {
-	place    place
+	place    waitqueue.Place
 	waited   time.Duration
 	throttle error
 
@@ -45,16 +47,16 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 	if err := validateCosts(costs); err != nil {
 		return err
 	}
-	if b := c.buckets[0]; b != nil && c.place.arrived.IsZero() { // the first attempt did not wait
-		c.place.arrived = b.born.Add(c.receipts[0].at)
+	if b := c.buckets[0]; b != nil && c.place.Arrived.IsZero() { // the first attempt did not wait
+		c.place.Arrived = b.born.Add(c.receipts[0].at - 1) // ahead of those who had to wait then
 	}
 	c.paid = 0
 	if len(costs) == 1 && ctx.Err() == nil && c.takeAtOnce(costs[0]) {
 		return nil
 	}
-	retry := !c.place.arrived.IsZero()
+	retry := !c.place.Arrived.IsZero()
 	if !retry {
-		c.place.arrived = time.Now()
+		c.place.Arrived = time.Now()
 	}
 	for held := false; !held; {
 		var err error
@@ -143,7 +145,7 @@ func (c *Call) hold(ctx context.Context, cost Cost, retry bool) (cuts uint64, er
 
 	cancelled := false
 	select {
-	case err = <-w.turn:
+	case err = <-w.Value.came:
 	case <-ctx.Done():
 		cancelled = true
 	}
@@ -157,16 +159,16 @@ func (c *Call) hold(ctx context.Context, cost Cost, retry bool) (cuts uint64, er
 	switch {
 	case !cancelled:
 		return b.learner.cuts, err
-	case w.index >= 0:
+	case w.Queued():
 		b.leaveLocked(w)
 		b.dispatchLocked()
-	case <-w.turn == nil: // its turn came at the same moment
-		b.releaseLocked(w.tokens)
+	case <-w.Value.came == nil: // its turn came at the same moment
+		b.releaseLocked(w.Value.tokens)
 	}
 	return 0, c.waitError(b, ctx.Err(), 0)
 }
 
-// join puts the call in line. It returns no waiter if the tokens were free, or
+// join puts the call in the queue. It returns no waiter if the tokens were free, or
 // if the deadline cannot be met.
 func (c *Call) join(ctx context.Context, now time.Time, cost Cost, retry bool) (*waiter, error) {
 	b := cost.Bucket
@@ -184,19 +186,16 @@ func (c *Call) join(ctx context.Context, now time.Time, cost Cost, retry bool) (
 	if hasDeadline {
 		// Only the quota counts: a learned rate may recover at any moment.
 		ahead := b.held
-		if !retry && c.waited == 0 { // an older call may go ahead of the whole line
-			ahead += b.line.tokens
+		if !retry && c.waited == 0 { // an older call may go ahead of the whole queue
+			ahead += b.wanted
 		}
 		if needed := b.quota.timeFor(b.quota.shortfall(cost.Tokens, ahead)); needed > deadline.Sub(now) {
 			return nil, c.waitError(b, context.DeadlineExceeded, needed)
 		}
 	}
-	if c.place.serial == 0 && !retry {
-		b.line.serials++
-		c.place.serial = b.line.serials
-	}
-	w := &waiter{place: c.place, tokens: cost.Tokens, turn: make(chan error, 1)}
+	w := &waiter{Place: c.place, Value: turn{cost.Tokens, make(chan error, 1)}}
 	b.joinLocked(w)
+	c.place = w.Place
 	return w, nil
 }
 

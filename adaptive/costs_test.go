@@ -41,7 +41,7 @@ func TestWaitingForANarrowBucketBlocksNoWideOne(t *testing.T) {
 	})
 }
 
-func TestCallersInTheNextLineFeelACut(t *testing.T) {
+func TestCallersInTheNextQueueFeelACut(t *testing.T) {
 	simulate(t, func(t *testing.T, c *crowd) {
 		narrow, wide := newBucket(t, Limit{}), emptyBucket(t, Limit{10, 100})
 		callers := c.joinMany(t.Context(), 1000, Cost{narrow, 1}, Cost{wide, 1})
@@ -154,7 +154,7 @@ func runRandomJob(t *testing.T, buckets []*Bucket, calls []randomCall) map[*Buck
 					call.Admitted()
 					return
 				}
-				_ = call.Throttled(costs[attempt%len(costs)].Bucket, errThrottled) // a stall is one more way out of the line
+				_ = call.Throttled(costs[attempt%len(costs)].Bucket, errThrottled) // a stall is one more way out of the queue
 			}
 		})
 	}

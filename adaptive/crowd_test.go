@@ -33,7 +33,7 @@ func simulate(t *testing.T, test func(*testing.T, *crowd)) {
 	synctest.Test(t, func(t *testing.T) { test(t, &crowd{start: time.Now()}) })
 }
 
-// join starts a call, and returns once it has passed or is in line.
+// join starts a call, and returns once it has passed or is in the queue.
 func (c *crowd) join(ctx context.Context, costs ...Cost) *caller {
 	return c.retry(ctx, new(Call), costs...)
 }

@@ -33,7 +33,7 @@ func (b *Bucket) admitted(r receipt) {
 	if b.cold {
 		b.warmLocked()
 	}
-	b.learner.admitted(b.now, r, !b.line.empty())
+	b.learner.admitted(b.now, r, b.queue.Len() > 0)
 	b.dispatchLocked()
 	rate := b.rateLocked()
 	recovered := b.slowed && (rate == 0 || b.limit.Rate > 0 && rate >= b.limit.Rate)
@@ -58,10 +58,10 @@ func (b *Bucket) throttled(r receipt, err error) (stalled error) {
 	}
 	if refused := b.learner.refusedFor(b.now); refused >= b.options.Patience {
 		stalled = &StalledError{Bucket: b.options.Name, For: refused, Throttle: err}
-		for !b.line.empty() {
-			w := b.line.first()
+		for b.queue.Len() > 0 {
+			w := b.queue.Next()
 			b.leaveLocked(w)
-			w.turn <- stalled
+			w.Value.came <- stalled
 		}
 	}
 	b.dispatchLocked()

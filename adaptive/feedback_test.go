@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestWaitersInLineFeelACut(t *testing.T) {
+func TestWaitersInTheQueueFeelACut(t *testing.T) {
 	simulate(t, func(t *testing.T, c *crowd) {
 		b := emptyBucket(t, Limit{20, 20})
 		callers := c.joinMany(t.Context(), 200, Cost{b, 1})
@@ -84,7 +84,7 @@ func TestAWaitAfterAThrottleKeepsTheServersError(t *testing.T) {
 	})
 }
 
-func TestEndlessThrottlingStallsTheWholeLine(t *testing.T) {
+func TestEndlessThrottlingStallsTheWholeQueue(t *testing.T) {
 	simulate(t, func(t *testing.T, c *crowd) {
 		b := newBucket(t, Limit{10, 10}, func(o *Options) { o.Name, o.Patience = "reads", time.Minute })
 		call := send(t, Cost{b, 1})

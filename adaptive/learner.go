@@ -32,10 +32,10 @@ const (
 	// admitted, between two throttles.
 	unseenRequests = 0.24
 
-	// The plateau runs from plateauDepth below the measured rate to as far
-	// above. It lasts plateauSeconds, but no more than plateauTrust times what
-	// the measurement rested on, and riseTrust of that if the rate had grown
-	// by the factor risen.
+	// After a cut the rate rises slowly, on a "plateau": from plateauDepth under
+	// the measured rate to as far over it, in plateauSeconds. A measurement of few
+	// tokens earns a shorter plateau, of plateauTrust times those tokens. One that
+	// follows a rise of the rate by the factor risen earns riseTrust of that.
 	plateauDepth   = 0.055
 	plateauSeconds = 4.2
 	plateauTrust   = 2.5
@@ -85,8 +85,8 @@ type receipt struct {
 // cuts to just below that, crosses it slowly on a plateau, and then climbs fast.
 type learner struct {
 	known   float64 // the limit's rate, or zero
-	resting tank    // the pace while no throttle is remembered
-	pace    tank
+	resting supply  // the pace while no throttle is remembered
+	pace    supply
 	meter   meter
 	total   float64 // tokens sent
 
@@ -106,7 +106,7 @@ type learner struct {
 }
 
 // probeFrom makes full the pace, which unlike a quota may climb.
-func (l *learner) probeFrom(full tank) { l.resting, l.pace = full, full }
+func (l *learner) probeFrom(full supply) { l.resting, l.pace = full, full }
 
 func (l *learner) sent(now time.Duration, n float64) receipt {
 	r := receipt{at: now, before: l.total, tokens: n, cuts: l.cuts}
@@ -138,7 +138,7 @@ func (l *learner) forgetIfCalm(now time.Duration) {
 	}
 	l.inSpell, l.marked, l.refusing, l.noise, l.plateau = false, false, false, 0, 0
 	if l.resting.rate == 0 {
-		l.pace = tank{}
+		l.pace = supply{}
 	} else {
 		l.pace.rate, l.pace.capacity = max(l.pace.rate, l.resting.rate), max(l.pace.capacity, l.resting.capacity)
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evenkeel-go/evenkeel/internal/learn"
 )
 
 func TestBurstLessAMarginThenTheRateInOrder(t *testing.T) {
@@ -131,7 +133,7 @@ func TestTryTakeNeverPushesIn(t *testing.T) {
 		c.callers.Wait()
 
 		require.NoError(t, large.Throttled(b, errThrottled))
-		time.Sleep(throttlingFor - time.Second)
+		time.Sleep(learn.ThrottlingFor - time.Second)
 		assert.False(t, b.TryTake(), "the server is throttling")
 		time.Sleep(time.Second)
 		assert.True(t, b.TryTake())
@@ -155,7 +157,7 @@ func TestWaitersAddNoGoroutine(t *testing.T) {
 
 		cancel()
 		callers.Wait()
-		assert.True(t, b.line.waiters == nil, "a long line's array is let go")
+		assert.Zero(t, b.Stats().Waiting)
 	})
 }
 

@@ -10,13 +10,14 @@
 package apigwclient
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
+	"github.com/evenkeel-go/evenkeel/internal/services"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/middleware"
 	"github.com/evenkeel-go/evenkeel/report"
@@ -62,58 +63,39 @@ type Options struct {
 // Middleware holds the buckets that any number of transports and management
 // clients share. It is safe for concurrent use and needs no closing.
 type Middleware struct {
-	registry *pace.Registry
+	service  engine.Service
 	settings Settings
+	account  quota.Quota // that all of an account's APIs in a region share
 }
 
 // NewMiddleware returns an error that names the setting that is out of range.
-func NewMiddleware(optFns ...func(*Options)) (*Middleware, error) {
-	m, err := newMiddleware(optFns)
+func NewMiddleware(optFns ...func(*Options)) (m *Middleware, err error) {
+	var o Options
+	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns)
+	if err == nil {
+		m, err = onEngine(e, o.Settings)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("apigwclient: %w", err)
 	}
 	return m, nil
 }
 
-func newMiddleware(optFns []func(*Options)) (*Middleware, error) {
-	env, err := settings.FromEnvironment()
-	if err != nil {
-		return nil, err
-	}
-	o := Options{Common: middleware.Common(env.Common)}
-	for _, fn := range optFns {
-		fn(&o)
-	}
+func init() { engine.NewAPIGateway = onEngine }
 
-	m := &Middleware{settings: o.Settings}
-	if err := m.accountQuota("").Limit.Validate(); err != nil {
+func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
+	m := &Middleware{service: e.Service(restServiceID), settings: s, account: *services.Table(restServiceID).Named("account")}
+	m.account.Override = s.AccountLimit
+	if err := m.accountLimit("").Validate(); err != nil {
 		return nil, fmt.Errorf("option AccountLimit: %w", err)
-	}
-	if m.registry, err = pace.NewRegistry(restServiceID, settings.Common(o.Common)); err != nil {
-		return nil, err
 	}
 	return m, nil
 }
 
 // Report returns a snapshot of the buckets in use.
-func (m *Middleware) Report() report.Report { return m.registry.Report() }
+func (m *Middleware) Report() report.Report { return m.service.Report() }
 
-// accountQuota is the limit that all of an account's APIs in a region share.
-func (m *Middleware) accountQuota(region string) pace.Quota {
-	documented, raised := documentedLimit(region), m.settings.AccountLimit
-	return pace.Quota{
-		Name:       "account",
-		Limit:      adaptive.Limit{Burst: cmp.Or(raised.Burst, documented.Burst), Rate: cmp.Or(raised.Rate, documented.Rate)},
-		Documented: documented.Rate, QuotaService: "apigateway", RateCode: "L-8A5B8E43",
-	}
-}
-
-// documentedLimit follows the quotas page of API Gateway's developer guide.
-func documentedLimit(region string) adaptive.Limit {
-	switch region {
-	case "af-south-1", "ap-south-2", "ap-southeast-3", "ap-southeast-4", "ap-southeast-5", "ap-southeast-7",
-		"ca-west-1", "eu-central-2", "eu-south-1", "eu-south-2", "il-central-1", "me-central-1", "mx-central-1":
-		return adaptive.Limit{Burst: 1250, Rate: 2500}
-	}
-	return adaptive.Limit{Burst: 5000, Rate: 10_000}
+func (m *Middleware) accountLimit(region string) adaptive.Limit {
+	limit, _ := m.account.In(region)
+	return limit
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/routes"
 )
 
@@ -18,7 +18,7 @@ const (
 	defaultStage = "$default"
 
 	// maxRoutes is far above AWS's default of 300 for an API, and leaves room for
-	// all of their buckets in a pace.Registry.
+	// all of their buckets in the engine.
 	maxRoutes = 10_000
 
 	limitedAdvice   = "Its limit is set in the stage's throttling settings."
@@ -127,14 +127,14 @@ func cutSegments(path, prefix string) (rest string, ok bool) {
 
 // quota names a request's bucket from its host and from configuration alone, so
 // that the name is the same in every process and holds no raw path.
-func (s *stage) quota(host host, req *http.Request) (_ pace.Quota, blocked bool) {
+func (s *stage) quota(host host, req *http.Request) (_ quota.Quota, blocked bool) {
 	method := cmp.Or(req.Method, http.MethodGet)
 	r, basePath := s.match(host, method, req.URL.EscapedPath())
 	if !routes.IsMethod(method) {
 		method = "OTHER"
 	}
 
-	q := pace.Quota{Limit: r.limit, Documented: r.limit.Rate, Advice: unmatchedAdvice}
+	q := quota.Quota{Limit: r.limit, Advice: unmatchedAdvice}
 	switch name := cmp.Or(s.name, defaultStage); r {
 	case &s.outside:
 		q.Label = method + " (outside the stage)"

@@ -12,15 +12,13 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	smithytime "github.com/aws/smithy-go/time"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/observe"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/report"
 )
-
-// defaultPatience is what a Patience of zero means.
-const defaultPatience = 5 * time.Minute
 
 // Transport is an [http.RoundTripper] that keeps requests to one stage of an API
 // within its limits.
@@ -38,7 +36,7 @@ type Transport struct {
 	region      string
 	credentials aws.CredentialsProvider
 	signer      *v4.Signer
-	metrics     *observe.Metrics
+	metrics     *engine.Metrics
 }
 
 // NewTransport returns a transport with buckets of its own. A nil base means
@@ -66,10 +64,10 @@ func (m *Middleware) NewTransport(base http.RoundTripper, limits Limits, optFns 
 	}
 	t := &Transport{
 		middleware: m, base: base, region: strings.ToLower(strings.TrimSpace(o.Region)),
-		credentials: o.Credentials, signer: v4.NewSigner(), metrics: m.registry.NewMetrics(m.registry.Settings.MeterProvider),
+		credentials: o.Credentials, signer: v4.NewSigner(), metrics: m.service.NewMetrics(m.service.Settings.MeterProvider),
 	}
 	var err error
-	if t.stage, err = newStage(limits, &o, m.accountQuota(t.region).Limit); err != nil {
+	if t.stage, err = newStage(limits, &o, m.accountLimit(t.region)); err != nil {
 		return nil, fmt.Errorf("apigwclient: %w", err)
 	}
 	return t, nil
@@ -104,10 +102,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	host := hostOf(req)
 	x.region = cmp.Or(host.region, t.region)
-	disabled := t.middleware.registry.Settings.Disabled
-	quota, blocked := t.stage.quota(host, req)
+	disabled := t.middleware.service.Settings.Disabled
+	route, blocked := t.stage.quota(host, req)
 	if blocked && !disabled {
-		return nil, &BlockedError{Bucket: quota.Name}
+		return nil, &BlockedError{Bucket: route.Name}
 	}
 	if t.credentials != nil {
 		if err := x.prepareSigning(); err != nil {
@@ -117,7 +115,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if disabled {
 		return x.send()
 	}
-	return t.sendPaced(x, t.bucket(x.region, quota), t.bucket(x.region, t.middleware.accountQuota(x.region)))
+	return t.sendPaced(x, t.bucket(x.region, &route), t.bucket(x.region, &t.middleware.account))
 }
 
 // redirectedAway tells whether http.Client is following a redirect to another
@@ -130,20 +128,20 @@ func redirectedAway(req *http.Request) bool {
 	return first != req && (hostOf(first) != hostOf(req) || first.URL.Scheme == "https" && req.URL.Scheme != "https")
 }
 
-func (t *Transport) bucket(region string, quota pace.Quota) *pace.Bucket {
-	registry := t.middleware.registry
-	bucket := registry.Bucket(registry.Settings.AccountID, region, &quota)
-	if bucket.Quota.Limit != quota.Limit {
-		registry.Note("Two transports give one route different limits. Its bucket keeps the first.")
+func (t *Transport) bucket(region string, q *quota.Quota) *engine.Bucket {
+	service := t.middleware.service
+	bucket := service.Bucket(service.Settings.AccountID, region, q)
+	if bucket.Quota.Limit != q.Limit {
+		service.Note("Two transports give one route different limits. Its bucket keeps the first.")
 	}
 	return bucket
 }
 
-func (t *Transport) sendPaced(x *exchange, route, account *pace.Bucket) (*http.Response, error) {
-	ctx, call := x.req.Context(), pace.Call{Metrics: t.metrics}
-	patience := cmp.Or(t.middleware.registry.Settings.Patience, defaultPatience)
+func (t *Transport) sendPaced(x *exchange, route, account *engine.Bucket) (*http.Response, error) {
+	ctx, call := x.req.Context(), engine.Call{Metrics: t.metrics}
+	patience := t.middleware.service.Settings.Patience
 	for throttles := 1; ; throttles++ {
-		if err := call.Wait(ctx, pace.Cost{Bucket: route, Tokens: 1}, pace.Cost{Bucket: account, Tokens: 1}); err != nil {
+		if err := call.Wait(ctx, engine.Cost{Bucket: route, Tokens: 1}, engine.Cost{Bucket: account, Tokens: 1}); err != nil {
 			return nil, err
 		}
 		resp, err := x.send()
@@ -173,7 +171,7 @@ func (t *Transport) sendPaced(x *exchange, route, account *pace.Bucket) (*http.R
 		}
 		if needed, err := pause(ctx, asked, throttles); err != nil {
 			return nil, &adaptive.WaitError{
-				Bucket: restServiceID + " " + route.Quota.Name, Waited: call.Waited(), Needed: needed, Err: err, Throttle: refusal,
+				Bucket: route.Name(), Waited: call.Waited(), Needed: needed, Err: err, Throttle: refusal,
 			}
 		}
 	}
@@ -185,14 +183,9 @@ func pause(ctx context.Context, asked time.Duration, n int) (needed time.Duratio
 	if deadline, ok := ctx.Deadline(); ok && asked > time.Until(deadline) {
 		return asked, context.DeadlineExceeded
 	}
-	wait := pace.Backoff(n)
+	wait := engine.Backoff(n)
 	if asked > 0 {
-		wait = max(wait, asked+pace.Backoff(1)) // callers told the same time do not return together
+		wait = max(wait, asked+engine.Backoff(1)) // callers told the same time do not return together
 	}
-	select {
-	case <-time.After(wait):
-		return 0, nil
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	}
+	return 0, smithytime.SleepWithContext(ctx, wait)
 }

@@ -17,7 +17,9 @@ import (
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/bounded"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
+	"github.com/evenkeel-go/evenkeel/internal/services"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/middleware"
 	"github.com/evenkeel-go/evenkeel/report"
@@ -56,63 +58,47 @@ func Report(client *ecs.Client) report.Report {
 	if client == nil {
 		return report.Merge()
 	}
-	return pace.ReportOf(client.Options().APIOptions)
+	return engine.ReportOf(client.Options().APIOptions)
 }
 
 // Middleware holds the buckets that any number of ECS clients share. It is safe
 // for concurrent use and needs no closing.
 type Middleware struct {
-	registry     *pace.Registry
-	quotas       quotaTable
+	service      engine.Service
+	table        *quota.Table
 	defaultMixes *bounded.Map[resourceKey, *defaultMix]
 	families     *bounded.Map[resourceKey, familyTurn]
 }
 
 // NewMiddleware returns an error that names the setting that is out of range.
-func NewMiddleware(optFns ...func(*Options)) (*Middleware, error) {
-	m, err := newMiddleware(optFns)
+func NewMiddleware(optFns ...func(*Options)) (m *Middleware, err error) {
+	o := Options{Settings: Settings{Limits: map[string]adaptive.Limit{}}}
+	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns)
+	if err == nil {
+		m, err = onEngine(e, o.Settings)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("ecsclient: %w", err)
 	}
 	return m, nil
 }
 
-func newMiddleware(optFns []func(*Options)) (*Middleware, error) {
-	env, err := settings.FromEnvironment()
+func init() { engine.NewECS = onEngine }
+
+func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
+	table, err := services.Table(ecs.ServiceID).WithLimits(settings.ECSLimitsVariable, e.Environment.ECSLimits)
 	if err != nil {
 		return nil, err
 	}
-	o := Options{middleware.Common(env.Common), Settings{Limits: map[string]adaptive.Limit{}}}
-	for _, fn := range optFns {
-		fn(&o)
+	if table, err = table.WithLimits("option Limits", s.Limits); err != nil {
+		return nil, err
 	}
-
-	m := &Middleware{
-		quotas:       newQuotaTable(),
+	return &Middleware{
+		service: e.Service(ecs.ServiceID), table: table,
 		defaultMixes: bounded.NewMap[resourceKey, *defaultMix](maxResources),
 		families:     bounded.NewMap[resourceKey, familyTurn](maxResources),
-	}
-	if err := m.quotas.override(settings.ECSLimitsVariable, env.ECSLimits); err != nil {
-		return nil, err
-	}
-	if err := m.quotas.override("option Limits", o.Limits); err != nil {
-		return nil, err
-	}
-	if m.registry, err = pace.NewRegistry(ecs.ServiceID, settings.Common(o.Common)); err != nil {
-		return nil, err
-	}
-	return m, nil
-}
-
-// Apply installs the middleware. Pass it to ecs.New or ecs.NewFromConfig.
-func (m *Middleware) Apply(o *ecs.Options) {
-	hooks := pace.Hooks{APIOptions: &o.APIOptions, Retryer: &o.Retryer, Credentials: &o.Credentials, MeterProvider: &o.MeterProvider}
-	m.registry.Install(hooks, func(client *pace.Client) *pace.Step {
-		c := &call{middleware: m, client: client}
-		c.step.Policy = c
-		return &c.step
-	})
+	}, nil
 }
 
 // Report returns a snapshot of the buckets in use.
-func (m *Middleware) Report() report.Report { return m.registry.Report() }
+func (m *Middleware) Report() report.Report { return m.service.Report() }

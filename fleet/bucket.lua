@@ -7,7 +7,8 @@
 -- A ticket starts at the value that issued had, and its turn comes when both
 -- supplies have passed it. Under Probe only the pace counts.
 
-local MARGIN = 0.075 -- seconds of refill left unused: requests arrive unevenly
+local request = cjson.decode(ARGV[1])
+local MARGIN = request.margin
 local STATED_FOR = 30 -- how long the lowest limit outlasts the process that states it
 local IDLE_LIFE, LONGEST_LIFE = 60, 86400
 local EPSILON = 1e-4 -- the encoder keeps 14 digits
@@ -122,8 +123,9 @@ local function is_valid(b, ticket)
   return ticket and ticket.born == b.born and ticket.start < b.issued
 end
 
--- A ticket may pass to a waiter with another cost. One that is overdue keeps its
--- turn, but pays again for the tokens that the server's bucket could not hold.
+-- Spends a ticket on a request, and settles any difference in cost. A ticket that
+-- is used late has lost the tokens that the server's bucket had no room for
+-- meanwhile, and pays for those again.
 local function redeem(b, ticket, tokens)
   local spilled = max(min(b.filled, b.paced) - ticket.start - max(b.capacity, b.rate), 0)
   local paid = max(ticket.tokens - spilled, 0)

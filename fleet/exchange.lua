@@ -1,11 +1,10 @@
--- One exchange. KEYS are the buckets, ARGV[1] is a shared.Request, and the
--- result is a shared.Reply.
+-- One exchange. KEYS are the buckets, ARGV[1] is a fleetlimit.Request, and the
+-- result is a fleetlimit.Reply.
 
 -- Wants are granted this far ahead, so that a busy process need not ask for each.
 local HORIZON = 0.05
 local COLD_AFTER = 10
 
-local request = cjson.decode(ARGV[1])
 local time = redis.call('TIME')
 local clock = time[1] .. string.format('%06d', tonumber(time[2]))
 local buckets, states, delays = {}, {}, {}

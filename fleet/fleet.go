@@ -19,7 +19,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/evenkeel-go/evenkeel/internal/shared"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 
 // Store is the value of the Fleet option. It is opaque, safe for concurrent
 // use, and needs no closing. Any number of installations may use one.
-type Store = shared.Store
+type Store = fleetlimit.Store
 
 // Options configures [New].
 type Options struct {
@@ -55,7 +55,7 @@ func New(client redis.UniversalClient, optFns ...func(*Options)) (*Store, error)
 		return nil, fmt.Errorf("fleet: %w", err)
 	}
 	s := server{client: client, prefix: cmp.Or(o.Prefix, defaultPrefix)}
-	return shared.NewStore(s.exchange, cmp.Or(o.Timeout, defaultTimeout)), nil
+	return fleetlimit.NewStore(s.exchange, cmp.Or(o.Timeout, defaultTimeout)), nil
 }
 
 func validate(client redis.UniversalClient, o Options) error {

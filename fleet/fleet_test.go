@@ -18,8 +18,8 @@ import (
 
 	"github.com/evenkeel-go/evenkeel"
 	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
-	"github.com/evenkeel-go/evenkeel/internal/shared"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
@@ -55,7 +55,7 @@ func TestInstallTakesANilStoreAndRefusesAnEmptyOne(t *testing.T) {
 func TestTheRootPackageDoesNotImportRedis(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "..").Output()
 	require.NoError(t, err)
-	require.Contains(t, string(out), "internal/shared")
+	require.Contains(t, string(out), "internal/fleetlimit")
 	assert.NotContains(t, string(out), "go-redis")
 }
 
@@ -92,7 +92,7 @@ func TestTheFormatOfKeysAndValues(t *testing.T) {
 }
 
 func TestKeysKeepTextAsText(t *testing.T) {
-	key := server{prefix: "jobs:nightly"}.key(shared.ID{Service: "API Gateway", Account: "a:b}", Name: "GET /{id}\r\n\xff"})
+	key := server{prefix: "jobs:nightly"}.key(fleetlimit.ID{Service: "API Gateway", Account: "a:b}", Name: "GET /{id}\r\n\xff"})
 	assert.Equal(t, "jobs:nightly:v1:{API+Gateway:a%3Ab%7D:}:GET+%2F%7Bid%7D%0D%0A%FF", key)
 }
 

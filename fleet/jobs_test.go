@@ -62,6 +62,9 @@ func TestJobsFinishNearTheServersLimit(t *testing.T) {
 
 // The figures that this logs are in docs/fleets.md.
 func TestAThousandWorkersOnOneBucket(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	const workers, calls = 1000, 3
 	tests := []struct {
 		name                string
@@ -69,7 +72,7 @@ func TestAThousandWorkersOnOneBucket(t *testing.T) {
 		shared              bool
 		throttled, slowdown float64
 	}{
-		{name: "told nothing", throttled: 0.99, slowdown: 2},
+		{name: "told nothing", throttled: 0.85, slowdown: 1.15},
 		{name: "told the size", workers: workers, throttled: 0.01, slowdown: 1.1},
 		{name: "shared buckets", shared: true, slowdown: 1.01},
 	}

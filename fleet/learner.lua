@@ -58,18 +58,18 @@ end
 -- Takes in a process's answers, and tells whether they cut the pace. Only a
 -- request that was granted after the last cut can cause the next, so
 -- simultaneous throttles make one.
-local function learn(b, news)
-  if news.admitted then b.refusing = NONE end
-  if news.throttles == 0 then return false end
+local function learn(b, feedback)
+  if feedback.admitted then b.refusing = NONE end
+  if feedback.throttles == 0 then return false end
   if b.spell == NONE then b.spell = b.age end
   if b.refusing == NONE then b.refusing = b.age end
   b.throttled_at = b.age
 
-  local receipt = news.throttled
+  local receipt = feedback.throttled
   local fresh = receipt and receipt.born == b.born and receipt.cuts == b.cuts
-  if fresh then b.noise = b.noise + news.throttles end
+  if fresh then b.noise = b.noise + feedback.throttles end
   if not fresh or b.rate >= BUSY_RATE and b.meter >= BUSY_RATE and b.noise < NOISE_THROTTLES then
-    b.refused = b.refused + news.refused
+    b.refused = b.refused + feedback.refused
     return false
   end
 
@@ -80,7 +80,7 @@ local function learn(b, news)
   else
     estimate, plateau = measure(b, receipt, sending)
   end
-  b.mark_at, b.mark_sent, b.mark_tokens, b.refused = receipt.at, receipt.before, receipt.tokens, news.refused
+  b.mark_at, b.mark_sent, b.mark_tokens, b.refused = receipt.at, receipt.before, receipt.tokens, feedback.refused
   b.cuts, b.noise, b.stepped = b.cuts + 1, 0, b.age
   b.estimate, b.plateau, b.walked = max(estimate, lowest_pace(b)), plateau, 0
   b.pace = b.estimate * (1 - PLATEAU_DEPTH)

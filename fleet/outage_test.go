@@ -14,9 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
-	"github.com/evenkeel-go/evenkeel/internal/shared"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
@@ -50,7 +50,7 @@ func TestCallsGoOnWhileTheStoreIsAway(t *testing.T) {
 				assert.InDelta(t, 5, rateOver(10*time.Second, admitted), 0.3, "a quarter of the limit")
 				assert.Less(t, w.commands.Load()-before, int64(15), "tries of the store")
 				assert.InDelta(t, 5, p.reads.Row().CurrentRate, 1e-9)
-				assert.Contains(t, p.Report().Notes, shared.NoteAway)
+				assert.Contains(t, p.Report().Notes, fleetlimit.NoteAway)
 
 				tt.finish(w)
 				time.Sleep(5 * time.Second)
@@ -84,7 +84,7 @@ func TestAJobRunsWithNoStoreAndNoWorkers(t *testing.T) {
 		fleet := w.processes(8, settings.Common{Fleet: w.store})
 		w.work(fleet, 8, 1, each(50))
 		assert.Less(t, w.throttledShare(), 0.3)
-		assert.Equal(t, []string{shared.NoteAway}, fleet[0].Report().Notes)
+		assert.Equal(t, []string{fleetlimit.NoteAway}, fleet[0].Report().Notes)
 	})
 }
 
@@ -95,7 +95,7 @@ func TestAFlushGivesNoSecondBurst(t *testing.T) {
 		w.work(fleet, 20, 1, each(40))
 		assert.Zero(t, w.throttled.Load())
 		assert.Less(t, w.elapsed().Seconds(), 11*1.06)
-		assert.Equal(t, []string{shared.NoteLost}, fleet[0].Report().Notes)
+		assert.Equal(t, []string{fleetlimit.NoteLost}, fleet[0].Report().Notes)
 	})
 }
 
@@ -108,7 +108,7 @@ func TestASilentStoreFailsNoCallWithAShortDeadline(t *testing.T) {
 			require.NoError(t, p.call(ctx, 1))
 			cancel()
 		}
-		assert.Equal(t, []string{shared.NoteAway}, p.Report().Notes)
+		assert.Equal(t, []string{fleetlimit.NoteAway}, p.Report().Notes)
 	})
 }
 
@@ -195,7 +195,7 @@ func TestAForeignValueIsLeftAlone(t *testing.T) {
 		require.NoError(t, w.redis.Set(key, "not a bucket"))
 		p := w.member()
 		require.NoError(t, p.call(t.Context(), 1))
-		assert.Equal(t, []string{shared.NoteAway}, p.Report().Notes)
+		assert.Equal(t, []string{fleetlimit.NoteAway}, p.Report().Notes)
 		w.redis.CheckGet(t, key, "not a bucket")
 	})
 }
@@ -230,11 +230,11 @@ func TestGrantsStayWithinEveryLimit(t *testing.T) {
 					time.Sleep(a.after)
 					ctx, cancel := context.WithCancel(t.Context())
 					defer time.AfterFunc(a.patience, cancel).Stop()
-					var costs []pace.Cost
+					var costs []engine.Cost
 					for i := a.first; i <= a.last; i++ {
-						costs = append(costs, pace.Cost{Bucket: fleet[a.process].bucket(string(rune('a'+i)), limits[i]), Tokens: a.tokens})
+						costs = append(costs, engine.Cost{Bucket: fleet[a.process].bucket(string(rune('a'+i)), limits[i]), Tokens: a.tokens})
 					}
-					if err := new(pace.Call).Wait(ctx, costs...); err != nil {
+					if err := new(engine.Call).Wait(ctx, costs...); err != nil {
 						assert.ErrorIs(t, err, context.Canceled)
 						return
 					}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/evenkeel-go/evenkeel/internal/shared"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 )
 
 // formatVersion is in every key. It must change with any change to a bucket's
@@ -33,7 +33,7 @@ type server struct {
 }
 
 // key puts all the buckets that one call can cost under one hash tag.
-func (s server) key(id shared.ID) string {
+func (s server) key(id fleetlimit.ID) string {
 	text := url.QueryEscape
 	return fmt.Sprintf("%s:%s:{%s:%s:%s}:%s",
 		s.prefix, formatVersion, text(id.Service), text(id.Account), text(id.Region), text(id.Name))
@@ -41,7 +41,7 @@ func (s server) key(id shared.ID) string {
 
 // exchange is safe under the client's own retries: a repeat wastes the first
 // run's grants, and cannot cut a rate twice.
-func (s server) exchange(ctx context.Context, request *shared.Request) (*shared.Reply, error) {
+func (s server) exchange(ctx context.Context, request *fleetlimit.Request) (*fleetlimit.Reply, error) {
 	keys := make([]string, len(request.Buckets))
 	for i, claim := range request.Buckets {
 		keys[i] = s.key(claim.ID)
@@ -55,7 +55,7 @@ func (s server) exchange(ctx context.Context, request *shared.Request) (*shared.
 		return nil, err
 	}
 
-	var reply shared.Reply
+	var reply fleetlimit.Reply
 	if err := json.Unmarshal([]byte(text), &reply); err != nil {
 		return nil, fmt.Errorf("read the script's reply: %w", err)
 	}

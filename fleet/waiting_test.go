@@ -12,16 +12,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
-	"github.com/evenkeel-go/evenkeel/internal/shared"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
 var onePerSecond = adaptive.Limit{Burst: 2, Rate: 1}
 
 // emptied returns a bucket of one token a second whose next is a second away.
-func (p *process) emptied() *pace.Bucket {
+func (p *process) emptied() *engine.Bucket {
 	b := p.bucket("slow", onePerSecond)
 	require.NoError(p.world.t, take(p.world.t.Context(), b, 1.925))
 	return b
@@ -55,8 +55,8 @@ func TestWaitersLeaveInOrderAndARetryKeepsItsPlace(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		b := w.member().emptied()
 		order := make(chan int, 11)
-		var retried pace.Call
-		require.NoError(t, retried.Wait(t.Context(), pace.Cost{Bucket: b, Tokens: 1}))
+		var retried engine.Call
+		require.NoError(t, retried.Wait(t.Context(), engine.Cost{Bucket: b, Tokens: 1}))
 		for i := 1; i <= 10; i++ {
 			time.Sleep(time.Millisecond)
 			go func() {
@@ -65,7 +65,7 @@ func TestWaitersLeaveInOrderAndARetryKeepsItsPlace(t *testing.T) {
 			}()
 		}
 		time.Sleep(100 * time.Millisecond)
-		require.NoError(t, retried.Wait(t.Context(), pace.Cost{Bucket: b, Tokens: 1}))
+		require.NoError(t, retried.Wait(t.Context(), engine.Cost{Bucket: b, Tokens: 1}))
 		order <- 0
 		for want := range 11 {
 			assert.Equal(t, want, <-order)
@@ -93,15 +93,15 @@ func TestACallTakesAllItsBucketsOrNone(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(500*time.Millisecond, cancel)
 		failed := make(chan error)
-		costs := []pace.Cost{{Bucket: p.emptied(), Tokens: 1}, {Bucket: p.reads, Tokens: 90}}
-		go func() { failed <- new(pace.Call).Wait(ctx, costs...) }()
+		costs := []engine.Cost{{Bucket: p.emptied(), Tokens: 1}, {Bucket: p.reads, Tokens: 90}}
+		go func() { failed <- new(engine.Call).Wait(ctx, costs...) }()
 
 		time.Sleep(100 * time.Millisecond)
 		require.NoError(t, take(t.Context(), w.member().reads, 98))
 		assert.Less(t, w.elapsed(), 200*time.Millisecond, "the waiter holds nothing of the full bucket")
 		require.ErrorIs(t, <-failed, context.Canceled)
 
-		require.NoError(t, new(pace.Call).Wait(t.Context(), costs...))
+		require.NoError(t, new(engine.Call).Wait(t.Context(), costs...))
 		assert.InDelta(t, 4.6, w.elapsed().Seconds(), 0.1)
 		require.NoError(t, take(t.Context(), w.member().reads, 20))
 		assert.InDelta(t, 5.6, w.elapsed().Seconds(), 0.1)
@@ -188,7 +188,7 @@ func TestTheReportTellsWaitsForTokensFromRoundTrips(t *testing.T) {
 		var wg sync.WaitGroup
 		for range 3 {
 			wg.Go(func() {
-				assert.NoError(t, new(pace.Call).Wait(t.Context(), pace.Cost{Bucket: p.reads, Tokens: 1}, pace.Cost{Bucket: b, Tokens: 1}))
+				assert.NoError(t, new(engine.Call).Wait(t.Context(), engine.Cost{Bucket: p.reads, Tokens: 1}, engine.Cost{Bucket: b, Tokens: 1}))
 			})
 		}
 		wg.Wait()
@@ -218,7 +218,7 @@ func TestTheLowestLimitAppliesWhileItIsStated(t *testing.T) {
 		defer stopBold()
 		time.Sleep(40 * time.Second)
 		assert.InDelta(t, 5, rateOver(4*time.Second, &w.admitted), 0.5)
-		assert.Equal(t, []string{shared.NoteDiffers}, bold.Report().Notes)
+		assert.Equal(t, []string{fleetlimit.NoteDiffers}, bold.Report().Notes)
 		stopModest()
 		time.Sleep(31 * time.Second)
 		assert.InDelta(t, 20, rateOver(4*time.Second, &w.admitted), 0.5)
@@ -228,9 +228,9 @@ func TestTheLowestLimitAppliesWhileItIsStated(t *testing.T) {
 func TestSimultaneousThrottlesMakeOneCutForAll(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		fleet := w.processes(8, settings.Common{Fleet: w.store})
-		calls := make([]pace.Call, 40)
+		calls := make([]engine.Call, 40)
 		for i := range calls {
-			require.NoError(t, calls[i].Wait(t.Context(), pace.Cost{Bucket: fleet[i%8].reads, Tokens: 1}))
+			require.NoError(t, calls[i].Wait(t.Context(), engine.Cost{Bucket: fleet[i%8].reads, Tokens: 1}))
 		}
 		for i := range calls {
 			require.NoError(t, calls[i].Throttled(t.Context(), fleet[i%8].reads, errThrottled))

@@ -19,7 +19,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
@@ -117,15 +118,16 @@ func (w *world) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 
 // process has buckets of its own, as an operating-system process has.
 type process struct {
-	*pace.Registry
+	engine.Service
 	world *world
-	reads *pace.Bucket
+	reads *engine.Bucket
 }
 
 func (w *world) process(s settings.Common) *process {
-	registry, err := pace.NewRegistry("ECS", s)
+	var common settings.Common
+	e, err := engine.New(&common, &common, []func(*settings.Common){func(c *settings.Common) { *c = s }})
 	require.NoError(w.t, err)
-	p := &process{Registry: registry, world: w}
+	p := &process{Service: e.Service("ECS"), world: w}
 	p.reads = p.bucket("reads", reads)
 	return p
 }
@@ -139,21 +141,21 @@ func (w *world) processes(n int, s settings.Common) (all []*process) {
 	return all
 }
 
-func (p *process) bucket(name string, limit adaptive.Limit) *pace.Bucket {
-	return p.Bucket("123456789012", "us-east-1", &pace.Quota{Name: name, Limit: limit})
+func (p *process) bucket(name string, limit adaptive.Limit) *engine.Bucket {
+	return p.Bucket("123456789012", "us-east-1", &quota.Quota{Name: name, Limit: limit})
 }
 
 // take waits for tokens and sends nothing.
-func take(ctx context.Context, b *pace.Bucket, tokens float64) error {
-	return new(pace.Call).Wait(ctx, pace.Cost{Bucket: b, Tokens: tokens})
+func take(ctx context.Context, b *engine.Bucket, tokens float64) error {
+	return new(engine.Call).Wait(ctx, engine.Cost{Bucket: b, Tokens: tokens})
 }
 
 // call sends one request until the server admits it.
 func (p *process) call(ctx context.Context, tokens int) error {
 	w := p.world
-	var call pace.Call
+	var call engine.Call
 	for throttles := 1; ; throttles++ {
-		if err := call.Wait(ctx, pace.Cost{Bucket: p.reads, Tokens: float64(tokens)}); err != nil {
+		if err := call.Wait(ctx, engine.Cost{Bucket: p.reads, Tokens: float64(tokens)}); err != nil {
 			return err
 		}
 		time.Sleep(w.random.Lognormal(15*time.Millisecond, 0.4))
@@ -168,7 +170,7 @@ func (p *process) call(ctx context.Context, tokens int) error {
 		if err := call.Throttled(ctx, p.reads, errThrottled); err != nil {
 			return err
 		}
-		time.Sleep(pace.Backoff(throttles))
+		time.Sleep(engine.Backoff(throttles))
 	}
 }
 

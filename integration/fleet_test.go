@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/evenkeel-go/evenkeel/fleet"
-	"github.com/evenkeel-go/evenkeel/internal/shared"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
@@ -109,8 +109,8 @@ func TestFleetOutlivesValkey(t *testing.T) {
 	a.awaitCalls(t, 15, time.Now(), workers) // by now, each has tried the store
 
 	for _, r := range finish(t, workers) {
-		assert.Contains(t, r.Notes, shared.NoteAway)
-		assert.Contains(t, r.Notes, shared.NoteLost)
+		assert.Contains(t, r.Notes, fleetlimit.NoteAway)
+		assert.Contains(t, r.Notes, fleetlimit.NoteLost)
 	}
 	t.Logf("%d calls, %d throttles; %v at the full rate ended %v after the restart", a.Admitted(), a.Throttled(), rateWindow, took)
 	assert.LessOrEqual(t, a.Throttled(), a.Admitted()/10)

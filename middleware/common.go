@@ -7,8 +7,9 @@ import (
 	"github.com/aws/smithy-go/metrics"
 	smithymiddleware "github.com/aws/smithy-go/middleware"
 
-	"github.com/evenkeel-go/evenkeel/internal/pace"
-	"github.com/evenkeel-go/evenkeel/internal/shared"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
+	"github.com/evenkeel-go/evenkeel/report"
 )
 
 // Common holds the options that every entry point of Evenkeel takes. Fields
@@ -38,7 +39,7 @@ type Common struct {
 	// Fleet is a store from fleet.New, in which all processes share each bucket
 	// that has a known limit. Share then scales the shared bucket, and Workers
 	// counts only while the store is away. Nil means no store.
-	Fleet *shared.Store
+	Fleet *fleetlimit.Store
 
 	// Logger receives rate changes and fallbacks. Nil means no output.
 	Logger *slog.Logger
@@ -52,24 +53,11 @@ type Common struct {
 }
 
 // CallInfo tells what Evenkeel did for one call.
-type CallInfo struct {
-	// Waited is the time spent waiting for tokens, over all attempts.
-	Waited time.Duration
-
-	// Throttles counts the attempts that the server throttled.
-	Throttles int
-
-	// Hedges counts the extra requests sent before the call returned.
-	Hedges int
-
-	// WinningLeg is 0 if the original request answered, 1 if its first hedge
-	// did, and so on.
-	WinningLeg int
-}
+type CallInfo = report.CallInfo
 
 // GetCallInfo reads an output's ResultMetadata. It returns false if the call did
 // not go through Evenkeel.
 func GetCallInfo(metadata smithymiddleware.Metadata) (CallInfo, bool) {
-	facts, ok := metadata.Get(pace.FactsKey{}).(pace.Facts)
-	return CallInfo(facts), ok
+	info, ok := metadata.Get(engine.CallInfoKey{}).(CallInfo)
+	return info, ok
 }

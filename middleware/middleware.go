@@ -7,7 +7,6 @@
 package middleware
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,15 +14,27 @@ import (
 	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
-	smithymiddleware "github.com/aws/smithy-go/middleware"
 
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/report"
 )
+
+// Quota is one token bucket of a service.
+type Quota struct {
+	// Name identifies the bucket in the report, in errors and in metrics.
+	Name string
+
+	Limit adaptive.Limit
+
+	// Operations lists the operations that pay it, spelled as the client's
+	// methods are. Empty means every operation.
+	Operations []string
+}
 
 // Options configures a [Middleware].
 type Options struct {
@@ -43,10 +54,8 @@ type Options struct {
 // Middleware holds the buckets of one service, one set for each account and
 // region. It is safe for concurrent use and needs no closing.
 type Middleware struct {
-	registry   *pace.Registry
-	quotas     quotaTable
-	isThrottle func(error) bool
-	applied    atomic.Bool
+	service engine.TableService
+	applied atomic.Bool
 }
 
 // Install paces the clients of one service that are built from cfg from now on.
@@ -57,15 +66,15 @@ type Middleware struct {
 // Its calls fail with an error that says so, unless the client is built with
 // [Middleware.Apply].
 func Install(cfg *aws.Config, serviceID string, optFns ...func(*Options)) (*Middleware, error) {
-	m, err := newMiddleware(serviceID, optFns)
-	if err == nil {
-		err = pace.Join(cfg, m.Apply)
-	}
+	m, err := NewMiddleware(serviceID, optFns...)
 	if err != nil {
+		return nil, err
+	}
+	if err := engine.Join(cfg, m.Apply); err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	if !m.registry.Settings.Disabled {
-		cfg.APIOptions = append(slices.Clip(cfg.APIOptions), refuseUnpaced(m.registry.Service))
+	if !m.service.Settings.Disabled {
+		cfg.APIOptions = append(slices.Clip(cfg.APIOptions), refuseUnpaced(m.service.ID))
 	}
 	return m, nil
 }
@@ -73,37 +82,39 @@ func Install(cfg *aws.Config, serviceID string, optFns ...func(*Options)) (*Midd
 // NewMiddleware is for clients that are built without an aws.Config. Pass their
 // options to [Middleware.Apply].
 func NewMiddleware(serviceID string, optFns ...func(*Options)) (*Middleware, error) {
-	m, err := newMiddleware(serviceID, optFns)
+	if serviceID = strings.TrimSpace(serviceID); serviceID == "" {
+		return nil, errors.New("middleware: the service ID is empty, want the ServiceID constant of the service's package")
+	}
+	var o Options
+	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns)
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
-	return m, nil
+	table, err := tableOf(o.Quotas)
+	if err != nil {
+		return nil, fmt.Errorf("middleware: %w", err)
+	}
+	if o.IsThrottle == nil {
+		o.IsThrottle = isSDKThrottle
+	}
+	return &Middleware{service: engine.TableService{Service: e.Service(serviceID), Table: table, IsThrottle: o.IsThrottle}}, nil
 }
 
-func newMiddleware(serviceID string, optFns []func(*Options)) (*Middleware, error) {
-	if serviceID = strings.TrimSpace(serviceID); serviceID == "" {
-		return nil, errors.New("the service ID is empty, want the ServiceID constant of the service's package")
+func tableOf(quotas []Quota) (*quota.Table, error) {
+	table := &quota.Table{UnlistedSuffix: " (no known quota)"}
+	for i, q := range quotas {
+		if q.Name == "" || table.Named(q.Name) != nil {
+			return nil, fmt.Errorf("option Quotas[%d]: field Name is %q, want a name of its own", i, q.Name)
+		}
+		if err := q.Limit.Validate(); err != nil {
+			return nil, fmt.Errorf("option Quotas[%d] (%q): %w", i, q.Name, err)
+		}
+		table.Quotas = append(table.Quotas, &quota.Quota{Name: q.Name, Limit: q.Limit, Operations: q.Operations, Everything: len(q.Operations) == 0})
 	}
-	env, err := settings.FromEnvironment()
-	if err != nil {
-		return nil, err
+	if err := table.Index(); err != nil {
+		return nil, fmt.Errorf("option Quotas: %w", err)
 	}
-	o := Options{Common: Common(env.Common)}
-	for _, fn := range optFns {
-		fn(&o)
-	}
-
-	m := &Middleware{isThrottle: o.IsThrottle}
-	if m.isThrottle == nil {
-		m.isThrottle = isSDKThrottle
-	}
-	if m.quotas, err = newQuotaTable(o.Quotas); err != nil {
-		return nil, err
-	}
-	if m.registry, err = pace.NewRegistry(serviceID, settings.Common(o.Common)); err != nil {
-		return nil, err
-	}
-	return m, nil
+	return table, nil
 }
 
 // Apply installs the middleware in a service's *Options, and ignores other
@@ -112,28 +123,18 @@ func newMiddleware(serviceID string, optFns []func(*Options)) (*Middleware, erro
 //
 //	sqs.NewFromConfig(other, func(o *sqs.Options) { m.Apply(sqs.ServiceID, o) })
 func (m *Middleware) Apply(serviceID string, options any) {
-	if !strings.EqualFold(serviceID, m.registry.Service) {
-		return
+	if strings.EqualFold(serviceID, m.service.ID) {
+		m.applied.Store(true)
+		m.service.Apply(options)
 	}
-	m.applied.Store(true)
-	hooks, ok := pace.HooksOf(options)
-	if !ok {
-		m.registry.Note("A client's options have an unknown shape, so its calls are not paced.")
-		return
-	}
-	m.registry.Install(hooks, func(client *pace.Client) *pace.Step {
-		c := &call{middleware: m, client: client}
-		c.step.Policy = c
-		return &c.step
-	})
 }
 
 // Report returns a snapshot of the buckets in use.
 func (m *Middleware) Report() report.Report {
-	out := m.registry.Report()
+	out := m.service.Report()
 	if !m.applied.Load() {
 		out.Notes = append(out.Notes, fmt.Sprintf(
-			"No client with the service ID %q is paced. Check the ID, and build clients after Install.", m.registry.Service))
+			"No client with the service ID %q is paced. Check the ID, and build clients after Install.", m.service.ID))
 	}
 	return out
 }
@@ -143,30 +144,4 @@ func isSDKThrottle(err error) bool {
 		return false
 	}
 	return retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool()
-}
-
-// call is the pace.Policy of one call.
-type call struct {
-	step       pace.Step
-	middleware *Middleware
-	client     *pace.Client
-	costs      []pace.Cost
-}
-
-func (c *call) Begin(ctx context.Context, _ *smithymiddleware.Stack, _ any) (bool, error) {
-	account, region := c.client.Account(ctx), awsmiddleware.GetRegion(ctx)
-	for _, quota := range c.middleware.quotas.of(awsmiddleware.GetOperationName(ctx)) {
-		c.costs = append(c.costs, pace.Cost{Bucket: c.client.Bucket(account, region, quota), Tokens: 1})
-	}
-	return true, nil
-}
-
-func (c *call) Costs(context.Context, []pace.Cost) []pace.Cost { return c.costs }
-
-// Judge blames the narrowest bucket, because a throttle does not say which was empty.
-func (c *call) Judge(_ any, err error) pace.Verdict {
-	if err == nil || !c.middleware.isThrottle(err) {
-		return pace.Verdict{}
-	}
-	return pace.Verdict{Throttle: err, Empty: c.costs[0].Bucket}
 }

@@ -8,7 +8,7 @@ import (
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	smithymiddleware "github.com/aws/smithy-go/middleware"
 
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 )
 
 // refuseUnpaced returns an API option that fails the service's calls if their
@@ -32,8 +32,8 @@ func (c *unpacedCheck) HandleInitialize(ctx context.Context, in smithymiddleware
 ) {
 	// The instance metadata client inherits the names of the call that it serves.
 	ours := strings.EqualFold(awsmiddleware.GetServiceID(ctx), c.serviceID) && awsmiddleware.GetOperationName(ctx) == c.stack.ID()
-	_, sends := c.stack.Finalize.Get(pace.RetryID) // a presigner does not
-	if !ours || !sends || pace.IsInstalled(c.stack) {
+	_, sends := c.stack.Finalize.Get(engine.RetryID) // a presigner does not
+	if !ours || !sends || engine.IsInstalled(c.stack) {
 		return next.HandleInitialize(ctx, in)
 	}
 	return out, metadata, fmt.Errorf("evenkeel: request not sent: this %s client is not paced, because it ignored the config's "+

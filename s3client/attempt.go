@@ -17,8 +17,8 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/hedging"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 	"github.com/evenkeel-go/evenkeel/internal/fresh"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
 )
 
 const (
@@ -218,7 +218,7 @@ func (a *attempt) Discard(r reply) {
 	var body struct{ Code, Message string }
 	_ = xml.Unmarshal(r.small, &body) // a HEAD has none, and is judged by its status
 	if empty := a.bucketToSlow(r.response.StatusCode, body.Code, body.Message); empty != nil {
-		unpaid := pace.Call{Metrics: a.client.Metrics()}
+		unpaid := engine.Call{Metrics: a.client.Metrics()}
 		_ = unpaid.Throttled(a.ctx, empty, &smithy.GenericAPIError{Code: body.Code, Message: body.Message})
 	}
 }
@@ -229,8 +229,8 @@ func (a *attempt) learn(r *reply, winner int, hedged bool) {
 	now, won := time.Now(), a.legs[winner]
 	latency := now.Sub(a.original.since())
 	delay, _ := a.class.trigger.Delay(1)
-	a.step.Facts.Hedges += a.count - 1
-	a.step.Facts.WinningLeg = winner
+	a.step.Info.Hedges += a.count - 1
+	a.step.Info.WinningLeg = winner
 	if !r.good() {
 		a.prepareRetry(r, a.count > 1 || latency > cmp.Or(delay, longestQueue))
 		return

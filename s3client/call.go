@@ -15,22 +15,22 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/hedging"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 )
 
-// call is one S3 call. It is the pace.Policy of that call, and two more steps:
+// call is one S3 call. It is the engine.Policy of that call, and two more steps:
 // one above the retry loop, and one directly above the wire.
 type call struct {
 	*Middleware
-	step    pace.Step
-	client  *pace.Client
+	step    engine.Step
+	client  *engine.Client
 	network *network
 
 	name    string
 	op      operation
 	limits  *bucketLimits
 	lane    *lane
-	prefix  *pace.Bucket // that the running attempt paid, or nil
+	prefix  *engine.Bucket // that the running attempt paid, or nil
 	hedging bool
 
 	rewindable bool
@@ -65,7 +65,7 @@ func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (b
 
 	// Added this late, the wire step is below every middleware of the user's.
 	return true, errors.Join(
-		stack.Finalize.Insert(c, pace.RetryID, middleware.Before),
+		stack.Finalize.Insert(c, engine.RetryID, middleware.Before),
 		stack.Deserialize.Add(c, middleware.After))
 }
 
@@ -82,14 +82,14 @@ func (c *call) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	return out, metadata, err
 }
 
-func (c *call) Costs(_ context.Context, costs []pace.Cost) []pace.Cost {
+func (c *call) Costs(_ context.Context, costs []engine.Cost) []engine.Cost {
 	if c.prefix = c.lane.limitOf(c.op.key); c.prefix != nil {
-		costs = append(costs, pace.Cost{Bucket: c.prefix, Tokens: 1})
+		costs = append(costs, engine.Cost{Bucket: c.prefix, Tokens: 1})
 	}
-	return append(costs, pace.Cost{Bucket: c.limits.whole, Tokens: 1})
+	return append(costs, engine.Cost{Bucket: c.limits.whole, Tokens: 1})
 }
 
-func (c *call) Judge(result any, err error) pace.Verdict {
+func (c *call) Judge(result any, err error) engine.Verdict {
 	if err == nil {
 		return c.judgeBulkDelete(result)
 	}
@@ -104,32 +104,32 @@ func (c *call) Judge(result any, err error) pace.Verdict {
 
 	if empty := c.bucketToSlow(status, code, message); empty != nil {
 		c.freshNext = false // the connection is not at fault
-		return pace.Verdict{Throttle: err, Empty: empty}
+		return engine.Verdict{Throttle: err, Empty: empty}
 	}
 	refused := status == http.StatusPreconditionFailed || status == http.StatusConflict || code == "InvalidWriteOffset"
 	if refused && c.op.conditional && c.answerLost {
-		return pace.Verdict{Final: &AmbiguousWriteError{Err: err}}
+		return engine.Verdict{Final: &AmbiguousWriteError{Err: err}}
 	}
 	// A copy or a completion can fail after its 200, which the SDK may call a 500.
 	c.answerLost = c.answerLost || status == http.StatusOK || status == http.StatusInternalServerError
-	return pace.Verdict{}
+	return engine.Verdict{}
 }
 
 // judgeBulkDelete finds SlowDown for single keys inside a 200.
-func (c *call) judgeBulkDelete(result any) pace.Verdict {
+func (c *call) judgeBulkDelete(result any) engine.Verdict {
 	if output, ok := result.(*s3.DeleteObjectsOutput); ok {
 		for _, failure := range output.Errors {
 			code, message := aws.ToString(failure.Code), aws.ToString(failure.Message)
 			if empty := c.bucketToSlow(http.StatusOK, code, message); empty != nil {
-				return pace.Verdict{Throttle: &smithy.GenericAPIError{Code: code, Message: message}, Empty: empty}
+				return engine.Verdict{Throttle: &smithy.GenericAPIError{Code: code, Message: message}, Empty: empty}
 			}
 		}
 	}
-	return pace.Verdict{}
+	return engine.Verdict{}
 }
 
 // bucketToSlow returns nil if the answer is not a throttle.
-func (c *call) bucketToSlow(status int, code, message string) *pace.Bucket {
+func (c *call) bucketToSlow(status int, code, message string) *engine.Bucket {
 	// A 503 on HEAD has no body, and the SDK makes up its code. With a body, any
 	// other code than SlowDown is a fault and gets only the SDK's bounded retries.
 	slowDown := code == "SlowDown" || status == http.StatusServiceUnavailable && strings.HasPrefix(c.name, "Head")

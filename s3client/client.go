@@ -15,9 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/evenkeel-go/evenkeel/internal/bounded"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
-	"github.com/evenkeel-go/evenkeel/middleware"
 	"github.com/evenkeel-go/evenkeel/report"
 )
 
@@ -37,14 +37,14 @@ func Report(client *s3.Client) report.Report {
 	if client == nil {
 		return report.Merge()
 	}
-	return pace.ReportOf(client.Options().APIOptions)
+	return engine.ReportOf(client.Options().APIOptions)
 }
 
 // Middleware holds the state that any number of S3 clients share. It is safe for
 // concurrent use and needs no closing.
 type Middleware struct {
 	settings Settings
-	registry *pace.Registry
+	service  engine.Service
 	buckets  *bounded.Map[string, *bucketLimits]
 	classes  classes
 	twins    twins
@@ -54,41 +54,37 @@ type Middleware struct {
 }
 
 // NewMiddleware returns an error that names the setting that is out of range.
-func NewMiddleware(optFns ...func(*Options)) (*Middleware, error) {
-	m, err := newMiddleware(optFns)
+func NewMiddleware(optFns ...func(*Options)) (m *Middleware, err error) {
+	o := Options{Settings: Settings{KMSRates: map[string]float64{}}}
+	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) { o.Hedging = env.Hedging })
+	if err == nil {
+		m, err = onEngine(e, o.Settings)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("s3client: %w", err)
 	}
 	return m, nil
 }
 
-func newMiddleware(optFns []func(*Options)) (*Middleware, error) {
-	env, err := settings.FromEnvironment()
-	if err != nil {
-		return nil, err
-	}
-	o := Options{middleware.Common(env.Common), Settings{Hedging: env.Hedging, KMSRates: map[string]float64{}}}
-	for _, fn := range optFns {
-		fn(&o)
-	}
-	if err := o.validate(); err != nil {
-		return nil, err
-	}
-	o.fillDefaults()
-	o.KMSRates = maps.Clone(o.KMSRates)
+func init() { engine.NewS3 = onEngine }
 
-	m := &Middleware{settings: o.Settings, buckets: bounded.NewMap[string, *bucketLimits](mostBuckets), classes: newClasses(o.Hedging)}
-	if m.registry, err = pace.NewRegistry(s3.ServiceID, settings.Common(o.Common)); err != nil {
+func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
+	if err := s.validate(); err != nil {
 		return nil, err
 	}
-	return m, nil
+	s.fillDefaults()
+	s.KMSRates = maps.Clone(s.KMSRates)
+	return &Middleware{
+		settings: s, service: e.Service(s3.ServiceID),
+		buckets: bounded.NewMap[string, *bucketLimits](mostBuckets), classes: newClasses(s.Hedging),
+	}, nil
 }
 
 // Apply installs the middleware. Pass it to s3.New or s3.NewFromConfig.
 func (m *Middleware) Apply(o *s3.Options) {
 	network := newNetwork(m, &o.HTTPClient)
-	hooks := pace.Hooks{APIOptions: &o.APIOptions, Retryer: &o.Retryer, Credentials: &o.Credentials, MeterProvider: &o.MeterProvider}
-	m.registry.Install(hooks, func(client *pace.Client) *pace.Step {
+	hooks := sdkshim.Hooks{APIOptions: &o.APIOptions, Retryer: &o.Retryer, Credentials: &o.Credentials, MeterProvider: &o.MeterProvider}
+	m.service.Install(hooks, func(client *engine.Client) *engine.Step {
 		c := &call{Middleware: m, client: client, network: network}
 		c.step.Policy = c
 		return &c.step
@@ -97,7 +93,7 @@ func (m *Middleware) Apply(o *s3.Options) {
 
 // Report returns a snapshot of the hedges, the repairs and the limits in force.
 func (m *Middleware) Report() report.Report {
-	out := m.registry.Report()
+	out := m.service.Report()
 	for _, limits := range m.buckets.Snapshot() {
 		out.Buckets = append(out.Buckets, limits.rows()...)
 	}

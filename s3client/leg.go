@@ -128,7 +128,7 @@ func (a *attempt) handlerFor(l *leg) (smithyhttp.ClientHandler, bool) {
 
 	sdk, ours := a.network.sdkHandler(a.next)
 	if client == nil || !ours {
-		a.registry.Note(notFreshNote)
+		a.service.Note(notFreshNote)
 		return sdk, false
 	}
 	return smithyhttp.NewClientHandlerWithOptions(client, func(h *smithyhttp.ClientHandler) { h.Meter = sdk.Meter }), true

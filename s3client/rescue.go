@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 )
 
 const (
@@ -145,7 +145,7 @@ func (b *body) startRescueLocked(why cause) {
 	b.avoid = append(b.avoid[max(len(b.avoid)+1-mostAvoided, 0):len(b.avoid):len(b.avoid)], b.source.addr)
 	var pause time.Duration
 	if why == broke && b.resumedAt > 0 && b.offset-b.resumedAt < meagreBytes {
-		pause = pace.Backoff(1)
+		pause = engine.Backoff(1)
 	}
 	previous, offset, avoid, patience := b.previous, b.offset, b.avoid, b.quietLimit
 	b.rescue, b.previous = r, r.done
@@ -181,7 +181,7 @@ func (b *body) fetch(ctx context.Context, offset int64, avoid []netip.Addr, paus
 			if breaks++; breaks == mostBreaks {
 				return nil, broken.cause
 			}
-			pause = pace.Backoff(breaks)
+			pause = engine.Backoff(breaks)
 		}
 		avoid = append(avoid[:len(avoid):len(avoid)], src.addr)
 	}

@@ -9,7 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/report"
 )
 
@@ -27,21 +28,21 @@ const (
 // bucketLimits holds the limits of one S3 bucket.
 type bucketLimits struct {
 	// whole is paid by every request. Only KMS makes it a limit.
-	whole         *pace.Bucket
+	whole         *engine.Bucket
 	reads, writes *lane
 }
 
 func (m *Middleware) limitsOf(region, bucket string) *bucketLimits {
 	return m.buckets.Get(bucket, func() *bucketLimits {
-		quota := pace.Quota{Name: cmp.Or(bucket, "(no bucket)"), Label: "kms"}
+		kms := quota.Quota{Name: cmp.Or(bucket, "(no bucket)"), Label: "kms"}
 		if rate := m.settings.KMSRates[bucket]; rate > 0 {
 			// KMS counts each second apart, so there is no burst to speak of.
-			quota.Limit = adaptive.Limit{Burst: max(rate/20, 1), Rate: rate}
+			kms.Limit = adaptive.Limit{Burst: max(rate/20, 1), Rate: rate}
 		}
-		whole := m.registry.NewBucket("", region, &quota, 0)
+		whole := m.service.NewBucket("", region, &kms, 0)
 		newLane := func(what string, documented float64) *lane {
-			return &lane{registry: m.registry, region: region, whole: whole, quota: pace.Quota{
-				Name: quota.Name + " " + what, Label: what, Documented: documented,
+			return &lane{service: m.service, region: region, whole: whole, quota: quota.Quota{
+				Name: kms.Name + " " + what, Label: what, Documented: documented,
 				Advice: "S3 adds capacity to a prefix gradually. Spreading keys over more prefixes helps.",
 			}}
 		}
@@ -61,7 +62,7 @@ func (b *bucketLimits) rows() []report.Bucket {
 
 // prefixLimit paces the keys of one folder, or of all the folders beneath it.
 type prefixLimit struct {
-	*pace.Bucket
+	*engine.Bucket
 	folder  string // empty, or ending in a slash
 	beneath bool
 }
@@ -73,11 +74,11 @@ func (p prefixLimit) covers(folder string) bool {
 // lane holds the limits on a bucket's reads, or on its writes. A client cannot
 // see S3's partitions, so it limits the folders where it meets SlowDown.
 type lane struct {
-	registry *pace.Registry
-	region   string
-	whole    *pace.Bucket
-	quota    pace.Quota // each limit adds its folder to the name
-	limited  atomic.Bool
+	service engine.Service
+	region  string
+	whole   *engine.Bucket
+	quota   quota.Quota // each limit adds its folder to the name
+	limited atomic.Bool
 
 	mu       sync.Mutex
 	prefixes []prefixLimit
@@ -87,7 +88,7 @@ type lane struct {
 func folderOf(key string) string { return key[:strings.LastIndexByte(key, '/')+1] }
 
 // limitOf returns the limit on a key, or nil.
-func (l *lane) limitOf(key string) *pace.Bucket {
+func (l *lane) limitOf(key string) *engine.Bucket {
 	if !l.limited.Load() {
 		return nil
 	}
@@ -97,7 +98,7 @@ func (l *lane) limitOf(key string) *pace.Bucket {
 	return l.findLocked(folderOf(key))
 }
 
-func (l *lane) findLocked(folder string) *pace.Bucket {
+func (l *lane) findLocked(folder string) *engine.Bucket {
 	for _, p := range l.prefixes {
 		if p.covers(folder) {
 			return p.Bucket
@@ -107,7 +108,7 @@ func (l *lane) findLocked(folder string) *pace.Bucket {
 }
 
 // slowDown returns the limit on a key that met SlowDown, and makes one if need be.
-func (l *lane) slowDown(key string) *pace.Bucket {
+func (l *lane) slowDown(key string) *engine.Bucket {
 	folder := folderOf(key)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -132,7 +133,7 @@ func (l *lane) addLocked(p prefixLimit) {
 		where = "under"
 	}
 	quota.Name += fmt.Sprintf(" %s %q", where, p.folder)
-	p.Bucket = l.registry.NewBucket("", l.region, &quota, max(l.whole.Stats().SendRate, 1))
+	p.Bucket = l.service.NewBucket("", l.region, &quota, max(l.whole.Stats().SendRate, 1))
 	l.prefixes = append(l.prefixes, p)
 	l.limited.Store(true)
 }

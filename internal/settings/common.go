@@ -9,7 +9,7 @@ import (
 
 	"github.com/aws/smithy-go/metrics"
 
-	"github.com/evenkeel-go/evenkeel/internal/shared"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 )
 
 // MaxWorkers is the largest fleet that can be stated.
@@ -22,7 +22,7 @@ type Common struct {
 	Workers       int
 	Share         float64
 	Probe         bool
-	Fleet         *shared.Store
+	Fleet         *fleetlimit.Store
 	Logger        *slog.Logger
 	MeterProvider metrics.MeterProvider
 	Disabled      bool
@@ -38,5 +38,5 @@ func (c Common) Validate() error {
 	case !(c.Share >= 0 && c.Share <= 1):
 		return fmt.Errorf("option Share is %v, want a fraction above 0, up to 1", c.Share)
 	}
-	return shared.Validate(c.Fleet)
+	return fleetlimit.Validate(c.Fleet)
 }

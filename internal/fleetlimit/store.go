@@ -1,7 +1,4 @@
-// Package shared is a process's side of the buckets that a fleet keeps in a
-// store: who waits for them, when to ask, and what to do while the store is
-// away. It knows no particular store.
-package shared
+package fleetlimit
 
 import (
 	"context"

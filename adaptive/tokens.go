@@ -2,24 +2,24 @@ package adaptive
 
 import "time"
 
-// tank is the arithmetic of one token bucket. The zero tank has no limit.
-type tank struct {
+// supply is the arithmetic of one token bucket. The zero supply has no limit.
+type supply struct {
 	level, capacity, rate float64
 }
 
 // slack absorbs rounding, so that a timer never fires a hair too early.
 const slack = 1e-9
 
-func (t *tank) fill(seconds float64) {
+func (t *supply) fill(seconds float64) {
 	if t.level += seconds * t.rate; t.level > t.capacity { // cheaper than min, which allows for NaN
 		t.level = t.capacity
 	}
 }
 
 // shortfall is how many tokens are missing for a cost of n, with held tokens
-// promised to others. A cost above the capacity leaves from a full tank, and
+// promised to others. A cost above the capacity leaves from a full supply, and
 // puts it in debt.
-func (t *tank) shortfall(n, held float64) float64 {
+func (t *supply) shortfall(n, held float64) float64 {
 	if t.rate == 0 {
 		return 0
 	}
@@ -29,13 +29,13 @@ func (t *tank) shortfall(n, held float64) float64 {
 	return 0
 }
 
-// blockedByHeld tells whether even a full tank has too little beside held.
-func (t *tank) blockedByHeld(n, held float64) bool {
+// blockedByHeld tells whether even a full supply has too little beside held.
+func (t *supply) blockedByHeld(n, held float64) bool {
 	return t.rate > 0 && min(n, t.capacity)+held > t.capacity+slack
 }
 
-// timeFor is how long the tank takes to gain the tokens, rounded up.
-func (t *tank) timeFor(tokens float64) time.Duration {
+// timeFor is how long the supply takes to gain the tokens, rounded up.
+func (t *supply) timeFor(tokens float64) time.Duration {
 	if tokens <= 0 || t.rate == 0 {
 		return 0
 	}
@@ -43,7 +43,7 @@ func (t *tank) timeFor(tokens float64) time.Duration {
 	return time.Duration(min(tokens/t.rate, longest)*float64(time.Second)) + 1
 }
 
-func (t *tank) spend(n float64) {
+func (t *supply) spend(n float64) {
 	if t.rate > 0 {
 		t.level -= n
 	}
@@ -75,7 +75,7 @@ func (m *meter) rate() float64 {
 }
 
 // spent is the part of the capacity that is used up: all of it, if there is none.
-func (t *tank) spent() float64 {
+func (t *supply) spent() float64 {
 	if t.capacity == 0 {
 		return 1
 	}

@@ -1,6 +1,4 @@
-// Package observe publishes metrics through smithy-go's interfaces. Labels
-// come from small, fixed sets: never an object key, a path or an account.
-package observe
+package engine
 
 import (
 	"context"
@@ -11,10 +9,11 @@ import (
 	"github.com/aws/smithy-go/middleware"
 )
 
-// Scope names Evenkeel's meter.
-const Scope = "github.com/evenkeel-go/evenkeel"
+// scope names Evenkeel's meter.
+const scope = "github.com/evenkeel-go/evenkeel"
 
-// Metrics holds the instruments. A nil *Metrics records nothing.
+// Metrics holds the instruments. A nil *Metrics records nothing. Labels come from
+// small, fixed sets: never an object key, a path or an account.
 type Metrics struct {
 	wait                       metrics.Float64Histogram
 	rate                       metrics.Float64Gauge
@@ -22,11 +21,11 @@ type Metrics struct {
 }
 
 // NewMetrics returns nil for a provider that is absent or does nothing.
-func NewMetrics(provider metrics.MeterProvider) (*Metrics, error) {
+func (s Service) NewMetrics(provider metrics.MeterProvider) *Metrics {
 	if _, nop := provider.(metrics.NopMeterProvider); nop || provider == nil {
-		return nil, nil
+		return nil
 	}
-	meter := provider.Meter(Scope)
+	meter := provider.Meter(scope)
 	var m Metrics
 	var errs [5]error
 	m.wait, errs[0] = meter.Float64Histogram("evenkeel.wait.duration", about("s", "Time that an attempt waited for tokens."))
@@ -34,10 +33,11 @@ func NewMetrics(provider metrics.MeterProvider) (*Metrics, error) {
 	m.throttles, errs[2] = meter.Int64Counter("evenkeel.throttles", about("{attempt}", "Attempts that the server throttled."))
 	m.hedges, errs[3] = meter.Int64Counter("evenkeel.hedges", about("{hedge}", "Hedges sent, won and denied."))
 	m.resumes, errs[4] = meter.Int64Counter("evenkeel.resumes", about("{transfer}", "Downloads resumed and uploads cut."))
-	if err := errors.Join(errs[:]...); err != nil {
-		return nil, err
+	if errors.Join(errs[:]...) != nil {
+		s.Note("The MeterProvider refused Evenkeel's instruments, so none of its metrics are recorded.")
+		return nil
 	}
-	return &m, nil
+	return &m
 }
 
 func about(unit, description string) metrics.InstrumentOption {
@@ -72,7 +72,7 @@ func (m *Metrics) Hedged(ctx context.Context, outcome string) {
 	}
 }
 
-// Resumed counts a transfer that was repaired because it "broke", "stalled" or "crawled".
+// Resumed counts a transfer that was resumed or cut because it "broke", "stalled" or "crawled".
 func (m *Metrics) Resumed(ctx context.Context, cause string) {
 	if m != nil {
 		m.resumes.Add(ctx, 1, labels(middleware.GetServiceID(ctx), middleware.GetOperationName(ctx), "evenkeel.cause", cause))

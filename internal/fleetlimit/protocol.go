@@ -1,11 +1,11 @@
-package shared
+package fleetlimit
 
-// ID names a bucket for the whole fleet. The buckets of one call differ only in Name.
-type ID struct{ Service, Account, Region, Name string }
-
-// Request asks for the tokens of a line's first waiters.
+// Request asks for the tokens of a queue's first waiters.
 type Request struct {
 	Buckets []Claim `json:"buckets"`
+
+	// Margin is the seconds of refill that each bucket leaves unused.
+	Margin float64 `json:"margin"`
 
 	// Wants holds, for each waiter in order, its cost in each bucket. With
 	// none, the store takes back the tickets that it can.
@@ -26,11 +26,11 @@ type Claim struct {
 	InUse  bool `json:"in_use,omitempty"`
 	Rejoin bool `json:"rejoin,omitempty"`
 
-	News
+	Feedback
 }
 
-// News is what has happened since the last exchange.
-type News struct {
+// Feedback is what has happened since the last exchange.
+type Feedback struct {
 	// Refund gives back tokens that were not used. A negative one is a charge.
 	Refund float64 `json:"refund"`
 
@@ -93,7 +93,7 @@ type State struct {
 	Differs  bool    `json:"differs"`
 	Rate     float64 `json:"rate"`
 
-	// Level is the tokens that the line's next want finds, which may be
+	// Level is the tokens that the queue's next want finds, which may be
 	// negative. Wait is the longest that the bucket held a want back.
 	Level  float64 `json:"level"`
 	Wait   float64 `json:"wait"`

@@ -1,31 +1,27 @@
-package shared
+package fleetlimit
 
 import (
 	"cmp"
+	"log/slog"
 	"math"
 	"sync"
 	"time"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/bounded"
+	"github.com/evenkeel-go/evenkeel/internal/learn"
 )
 
 const (
-	// MaxCosts is how many buckets one attempt may pay.
-	MaxCosts = 4
-
-	// maxLines bounds the sets of buckets that begin with one bucket.
-	maxLines = 16
+	// maxQueues bounds the sets of buckets that begin with one bucket.
+	maxQueues = 16
 
 	// inUseFor is shorter than the life of any key, so a bucket that vanishes
 	// within it was lost.
 	inUseFor = 30 * time.Second
 
-	// These match package adaptive.
-	margin          = 75 * time.Millisecond
-	defaultPatience = 5 * time.Minute
-	throttlingFor   = 10 * time.Second
-	meterSeconds    = 0.5
+	// meterSeconds is about how far back the rate of sending is measured.
+	meterSeconds = 0.5
 )
 
 // The report's notes.
@@ -35,57 +31,36 @@ const (
 	NoteDiffers = "Processes of the fleet state different limits, Share or Probe for one bucket. The lowest applies to all."
 )
 
-// Options configures a [Bucket]. The callbacks run outside all locks.
-type Options struct {
-	ID ID
-
-	// Limit is the whole fleet's.
-	Limit    adaptive.Limit
-	Probe    bool
-	Patience time.Duration
-
-	// Local paces this process while the store is away.
-	Local *adaptive.Bucket
-
-	Note         func(text string)
-	OnRateChange func(rate float64)
-
-	// OnStore receives the reason when the store goes away, and nil when it is back.
-	OnStore func(cause error)
-}
-
-// Bucket is one process's view of a bucket in the store. It is safe for
-// concurrent use. A line's lock comes before a bucket's.
-type Bucket struct {
-	store   *Store
-	options Options
-	lines   *bounded.Map[[MaxCosts]*Bucket, *line]
+// sharedBucket is one process's view of a bucket in the store. A queue's lock
+// comes before a bucket's.
+type sharedBucket struct {
+	*Bucket
+	*Limiter
+	limit  adaptive.Limit // the whole fleet's
+	queues *bounded.Map[[maxCosts]*sharedBucket, *queue]
 
 	mu           sync.Mutex
 	state        State
 	seen         time.Time // when state arrived
 	away         bool
-	slowed       bool // OnRateChange has yet to hear of a recovery
+	slowed       bool // the log has yet to hear of a recovery
 	throttled    time.Time
 	throttle     error
-	stats        adaptive.Stats // without what Local counts
+	stats        adaptive.Stats // without what the local bucket counts
 	lastSent     time.Time
 	blockers     int
 	blockedSince time.Time
 }
 
-// NewBucket asks nothing of the store until the first call.
-func NewBucket(store *Store, o Options) *Bucket {
-	o.Patience = cmp.Or(o.Patience, defaultPatience)
-	return &Bucket{store: store, options: o, lines: bounded.NewMap[[MaxCosts]*Bucket, *line](maxLines)}
+// newSharedBucket asks nothing of the store until the first call.
+func newSharedBucket(l *Limiter, b *Bucket, limit adaptive.Limit) *sharedBucket {
+	return &sharedBucket{Bucket: b, Limiter: l, limit: limit, queues: bounded.NewMap[[maxCosts]*sharedBucket, *queue](maxQueues)}
 }
 
-func (b *Bucket) name() string { return b.options.ID.Service + " " + b.options.ID.Name }
-
-// Stats counts this process's calls. Rate is the whole fleet's, unless the
-// store is away.
-func (b *Bucket) Stats() adaptive.Stats {
-	stats, now := b.options.Local.Stats(), time.Now()
+// addStats adds this process's calls through the store to those under local
+// limits. Rate is the whole fleet's, unless the store is away.
+func (b *sharedBucket) addStats(stats adaptive.Stats) adaptive.Stats {
+	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	stats.Attempts += b.stats.Attempts
@@ -96,21 +71,21 @@ func (b *Bucket) Stats() adaptive.Stats {
 	if b.blockers > 0 {
 		stats.Blocked += now.Sub(b.blockedSince)
 	}
-	stats.Throttling = stats.Throttling || now.Sub(b.throttled) < throttlingFor
+	stats.Throttling = stats.Throttling || now.Sub(b.throttled) < learn.ThrottlingFor
 	if !b.away {
-		stats.Rate, stats.SendRate = cmp.Or(b.state.Rate, b.options.Limit.Rate), b.stats.SendRate
+		stats.Rate, stats.SendRate = cmp.Or(b.state.Rate, b.limit.Rate), b.stats.SendRate
 	}
 	return stats
 }
 
-// TryTake takes a token for an optional request, on credit: it goes by the last
+// tryTake takes a token for an optional request, on credit: it goes by the last
 // reply, and the store is charged afterwards.
-func (b *Bucket) TryTake() bool {
+func (b *sharedBucket) tryTake() bool {
 	now := time.Now()
 	b.mu.Lock()
 	s, away := &b.state, b.away
 	level := min(s.Capacity, s.Level+now.Sub(b.seen).Seconds()*s.Rate)
-	free := !away && s.Born != "" && s.Wait == 0 && level >= min(1, s.Capacity) && now.Sub(b.throttled) >= throttlingFor
+	free := !away && s.Born != "" && s.Wait == 0 && level >= min(1, s.Capacity) && now.Sub(b.throttled) >= learn.ThrottlingFor
 	if free {
 		s.Level, b.seen = level-1, now
 		b.sentLocked(now, 1)
@@ -118,20 +93,20 @@ func (b *Bucket) TryTake() bool {
 	b.mu.Unlock()
 
 	if free {
-		costs := []Cost{{b, 1}}
-		lineOf(costs).refund(tokensOf(costs), -1)
+		costs := []Cost{{b.Bucket, 1}}
+		queueOf(costs).refund(tokensOf(costs), -1)
 	}
-	return free || away && b.options.Local.TryTake()
+	return free || away && b.local.TryTake()
 }
 
-func (b *Bucket) sentLocked(now time.Time, tokens float64) {
+func (b *sharedBucket) sentLocked(now time.Time, tokens float64) {
 	b.stats.Attempts++
 	b.stats.SendRate = b.stats.SendRate*math.Exp(-max(now.Sub(b.lastSent).Seconds(), 0)/meterSeconds) + tokens/meterSeconds
 	b.lastSent = now
 }
 
 // block adds to, or takes from, those whom the bucket is holding back.
-func (b *Bucket) block(now time.Time, delta int) {
+func (b *sharedBucket) block(now time.Time, delta int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.blockers > 0 {
@@ -140,21 +115,20 @@ func (b *Bucket) block(now time.Time, delta int) {
 	b.blockers, b.blockedSince = b.blockers+delta, now
 }
 
-func (b *Bucket) update(change func()) {
+func (b *sharedBucket) update(change func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	change()
 }
 
-func (b *Bucket) claim(now time.Time) Claim {
+func (b *sharedBucket) claim(now time.Time) Claim {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	o := &b.options
-	return Claim{ID: o.ID, Burst: o.Limit.Burst, Rate: o.Limit.Rate, Probe: o.Probe, InUse: now.Sub(b.seen) < inUseFor}
+	return Claim{ID: b.ID, Burst: b.limit.Burst, Rate: b.limit.Rate, Probe: b.Probe, InUse: now.Sub(b.seen) < inUseFor}
 }
 
 // observe takes in a reply, and returns what to announce once no lock is held.
-func (b *Bucket) observe(now time.Time, s State) (announce func()) {
+func (b *sharedBucket) observe(now time.Time, s State) (announce func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	old := b.state
@@ -169,23 +143,23 @@ func (b *Bucket) observe(now time.Time, s State) (announce func()) {
 
 	return func() {
 		if back {
-			b.options.OnStore(nil)
+			b.Log(slog.LevelInfo, "the fleet's store is back")
 		}
 		if lost {
-			b.options.Note(NoteLost)
+			b.Note(NoteLost)
 		}
 		if s.Differs {
-			b.options.Note(NoteDiffers)
+			b.Note(NoteDiffers)
 		}
 		if cut || recovered {
-			b.options.OnRateChange(s.Rate)
+			b.logRate(s.Rate)
 		}
 	}
 }
 
 // fallBack readies the local bucket, which has stood idle, and so is full even
 // if the fleet has spent the server's burst.
-func (b *Bucket) fallBack(now time.Time, cause error) (announce func()) {
+func (b *sharedBucket) fallBack(now time.Time, cause error) (announce func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.away {
@@ -193,11 +167,11 @@ func (b *Bucket) fallBack(now time.Time, cause error) (announce func()) {
 	}
 	b.away = true
 	if now.Sub(b.seen) < inUseFor && (b.state.Wait > 0 || b.state.Level < b.state.Capacity/2) {
-		b.options.Local.Drain()
+		b.local.Drain()
 	}
 	return func() {
-		b.options.Note(NoteAway)
-		b.options.OnStore(cause)
+		b.Note(NoteAway)
+		b.Log(slog.LevelWarn, "the fleet's store is away", slog.Any("error", cause))
 	}
 }
 

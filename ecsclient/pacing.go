@@ -11,7 +11,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/smithy-go/middleware"
 
-	"github.com/evenkeel-go/evenkeel/internal/pace"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
 // maxResources bounds the clusters, and the families, that are remembered.
@@ -23,17 +25,27 @@ type resourceKey struct{ account, region, name string }
 // until a reply has shown that.
 type defaultMix = atomic.Pointer[launchMix]
 
-// call is the pace.Policy of one ECS call.
+// Apply installs the middleware. Pass it to ecs.New or ecs.NewFromConfig.
+func (m *Middleware) Apply(o *ecs.Options) {
+	hooks := sdkshim.Hooks{APIOptions: &o.APIOptions, Retryer: &o.Retryer, Credentials: &o.Credentials, MeterProvider: &o.MeterProvider}
+	m.service.Install(hooks, func(client *engine.Client) *engine.Step {
+		c := &call{middleware: m, client: client}
+		c.step.Policy = c
+		return &c.step
+	})
+}
+
+// call is the engine.Policy of one ECS call.
 type call struct {
-	step            pace.Step
+	step            engine.Step
 	middleware      *Middleware
-	client          *pace.Client
+	client          *engine.Client
 	account, region string
-	category        *pace.Bucket
+	category        *engine.Bucket
 
 	// narrowest is the bucket that a throttle of the latest attempt slows. ECS
 	// does not say which one was empty.
-	narrowest *pace.Bucket
+	narrowest *engine.Bucket
 
 	// These are for RunTask. learned is nil if the request shows its mix.
 	tasks   float64
@@ -43,11 +55,11 @@ type call struct {
 
 func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (bool, error) {
 	c.account, c.region = c.client.Account(ctx), awsmiddleware.GetRegion(ctx)
-	c.category = c.bucket(c.middleware.quotas.of(awsmiddleware.GetOperationName(ctx)))
+	c.category = c.bucket(c.middleware.table.Of(awsmiddleware.GetOperationName(ctx))[0])
 	switch in := input.(type) {
 	case *ecs.RegisterTaskDefinitionInput:
 		turn := c.middleware.families.Get(resourceKey{c.account, c.region, aws.ToString(in.Family)}, newFamilyTurn)
-		return true, stack.Finalize.Insert(turn, pace.RetryID, middleware.Before)
+		return true, stack.Finalize.Insert(turn, engine.RetryID, middleware.Before)
 	case *ecs.RunTaskInput:
 		var shown bool
 		c.tasks = taskCount(in)
@@ -59,11 +71,11 @@ func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (b
 	return true, nil
 }
 
-func (c *call) bucket(quota *pace.Quota) *pace.Bucket {
-	return c.client.Bucket(c.account, c.region, quota)
+func (c *call) bucket(q *quota.Quota) *engine.Bucket {
+	return c.client.Bucket(c.account, c.region, q)
 }
 
-func (c *call) Costs(_ context.Context, costs []pace.Cost) []pace.Cost {
+func (c *call) Costs(_ context.Context, costs []engine.Cost) []engine.Cost {
 	if c.learned != nil {
 		if mix := c.learned.Load(); mix != nil {
 			c.mix = *mix
@@ -73,40 +85,40 @@ func (c *call) Costs(_ context.Context, costs []pace.Cost) []pace.Cost {
 	if c.mix != (launchMix{}) {
 		costs = c.fargateCosts(costs)
 	}
-	return append(costs, pace.Cost{Bucket: c.category, Tokens: 1})
+	return append(costs, engine.Cost{Bucket: c.category, Tokens: 1})
 }
 
-func (c *call) fargateCosts(costs []pace.Cost) []pace.Cost {
-	quotas, largest := c.middleware.quotas, 0.0
+func (c *call) fargateCosts(costs []engine.Cost) []engine.Cost {
+	table, largest := c.middleware.table, 0.0
 	pay := func(name string, share float64) {
 		if share == 0 {
 			return
 		}
-		bucket := c.bucket(quotas.launchQuota(name, c.region))
-		costs = append(costs, pace.Cost{Bucket: bucket, Tokens: share * c.tasks})
+		bucket := c.bucket(table.Named(name))
+		costs = append(costs, engine.Cost{Bucket: bucket, Tokens: share * c.tasks})
 		if share > largest {
 			c.narrowest, largest = bucket, share
 		}
 	}
 	pay(onDemandLaunches, c.mix.onDemand)
 	pay(spotLaunches, c.mix.spot)
-	return append(costs, pace.Cost{Bucket: c.bucket(quotas.byName[fargateCalls]), Tokens: 1})
+	return append(costs, engine.Cost{Bucket: c.bucket(table.Named(fargateCalls)), Tokens: 1})
 }
 
-func (c *call) Judge(result any, err error) pace.Verdict {
+func (c *call) Judge(result any, err error) engine.Verdict {
 	if err != nil {
 		if isThrottle(err) {
-			return pace.Verdict{Throttle: err, Empty: c.narrowest}
+			return engine.Verdict{Throttle: err, Empty: c.narrowest}
 		}
-		return pace.Verdict{Collision: isFamilyCollision(err)}
+		return engine.Verdict{Collision: isFamilyCollision(err)}
 	}
 	if out, ok := result.(*ecs.RunTaskOutput); ok {
 		if c.learned != nil && len(out.Tasks) > 0 {
 			c.learned.Store(new(launchedMix(out.Tasks)))
 		}
 		if anyReason(out.Failures, throttleText) {
-			return pace.Verdict{Throttle: errors.New(failureText(out.Failures)), Empty: c.narrowest}
+			return engine.Verdict{Throttle: errors.New(failureText(out.Failures)), Empty: c.narrowest}
 		}
 	}
-	return pace.Verdict{}
+	return engine.Verdict{}
 }

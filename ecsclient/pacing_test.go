@@ -7,6 +7,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/evenkeel-go/evenkeel/internal/services"
 )
 
 // noKnownQuota lists the operations that AWS puts in no category.
@@ -24,8 +26,8 @@ var noKnownQuota = []string{
 
 func TestEveryOperationOfTheSDKIsAccountedFor(t *testing.T) {
 	listed := slices.Clone(noKnownQuota)
-	for _, c := range categories {
-		listed = append(listed, c.operations...)
+	for _, q := range services.Table(ecs.ServiceID).Quotas {
+		listed = append(listed, q.Operations...)
 	}
 	var inSDK []string
 	for method := range reflect.TypeFor[*ecs.Client]().Methods() {

@@ -1,14 +1,16 @@
-package pace
+package engine
 
 import (
 	"context"
 	"errors"
-	"reflect"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
 // A Retryer is shared by all calls and is handed only the error, so the step
@@ -45,15 +47,19 @@ type retryer struct {
 	lifted bool // the inner limit is the SDK's default, not the user's choice
 }
 
-func wrapRetryer(inner aws.Retryer) *retryer {
+func wrapRetryer(serviceID string, inner aws.Retryer) *retryer {
 	if ours, ok := inner.(*retryer); ok {
 		return ours
 	}
 	if inner == nil {
 		inner = retry.NewStandard()
 	}
-	chosen := reflect.TypeOf(inner) == reflect.TypeOf(retry.AddWithMaxAttempts(inner, 1))
-	return &retryer{inner: inner, lifted: !chosen && inner.MaxAttempts() == retry.DefaultMaxAttempts}
+	isDefault := inner.MaxAttempts() == retry.DefaultMaxAttempts
+	switch inner.(type) {
+	case *retry.Standard, *retry.AdaptiveMode: // DynamoDB's clients alone default to four attempts
+		isDefault = isDefault || inner.MaxAttempts() == 4 && strings.HasPrefix(strings.ToLower(serviceID), "dynamodb")
+	}
+	return &retryer{inner: inner, lifted: isDefault && !sdkshim.HasChosenLimit(inner)}
 }
 
 func (r *retryer) MaxAttempts() int {

@@ -1,10 +1,10 @@
-package pace
+package engine
 
 import (
 	"context"
 	"errors"
+	"net/http"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
@@ -12,6 +12,8 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
+	"github.com/evenkeel-go/evenkeel/report"
 )
 
 const (
@@ -55,26 +57,22 @@ type Verdict struct {
 	// retried a bounded number of times, and slows no bucket.
 	Collision bool
 
+	// Repeat asks for another attempt that is charged to neither the user's
+	// attempts nor the retry quota. The service must bound how often it asks.
+	Repeat bool
+
 	// Final, if set, ends the call with this error instead.
 	Final error
 }
 
-// Facts converts to middleware.CallInfo, which documents the fields.
-type Facts struct {
-	Waited     time.Duration
-	Throttles  int
-	Hedges     int
-	WinningLeg int
-}
-
-// FactsKey finds the Facts in a result's metadata.
-type FactsKey struct{}
+// CallInfoKey finds the report.CallInfo in a result's metadata.
+type CallInfoKey struct{}
 
 // Step paces one call. It sits last in Initialize, and from there puts itself
 // directly under the retry loop, so that every attempt pays before it is signed.
 type Step struct {
 	Policy Policy
-	Facts  Facts
+	Info   report.CallInfo
 
 	client *Client
 	stack  *middleware.Stack
@@ -84,7 +82,7 @@ type Step struct {
 // attempts is the state of one pass through the retry loop.
 type attempts struct {
 	call       Call
-	costs      [MaxCosts]Cost
+	costs      [quota.MaxPerOperation]Cost
 	failures   int // other than throttles and collisions
 	collisions int
 
@@ -127,8 +125,8 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 
 	s.Restart()
 	out, metadata, err = next.HandleInitialize(ctx, in)
-	s.Facts.Waited, s.Facts.Throttles = s.call.Waited(), s.call.throttles
-	metadata.Set(FactsKey{}, s.Facts)
+	s.Info.Waited, s.Info.Throttles = s.call.Waited(), s.call.throttles
+	metadata.Set(CallInfoKey{}, s.Info)
 	return out, metadata, s.Explain(ctx, err)
 }
 
@@ -140,7 +138,7 @@ func (s *Step) Explain(ctx context.Context, err error) error {
 	if last := s.throttled; last.Throttle != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		// The context ended during the backoff, where the SDK drops the throttle.
 		return &adaptive.WaitError{
-			Bucket: s.client.Service + " " + last.Empty.Quota.Name,
+			Bucket: last.Empty.Name(),
 			Waited: s.call.Waited(), Err: ctx.Err(), Throttle: last.Throttle,
 		}
 	}
@@ -176,6 +174,8 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	case verdict.Throttle != nil:
 		s.throttled = verdict
 		return out, metadata, throttleError{mark{err}, s.call.throttles}
+	case verdict.Repeat:
+		return out, metadata, throttleError{mark{err}, 1}
 	case verdict.Collision:
 		return out, metadata, s.collision(err)
 	}
@@ -192,7 +192,7 @@ func (s *Step) learn(ctx context.Context, result any, err error) (verdict Verdic
 	if verdict = s.Policy.Judge(result, err); verdict.Throttle != nil {
 		return verdict, s.call.Throttled(ctx, verdict.Empty, verdict.Throttle)
 	}
-	if err == nil || answered(err) {
+	if err == nil || ResponseOf(err) != nil {
 		s.call.Admitted(ctx)
 	}
 	return verdict, nil
@@ -233,8 +233,10 @@ func userLimit(req *smithyhttp.Request) (attempt, limit string, ok bool) {
 	return attempt, limit, limit != ""
 }
 
-// answered tells whether the server got past its rate limit with the request.
-func answered(err error) bool {
-	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	return ok && response.Response != nil && response.Response.Response != nil && response.HTTPStatusCode() != 0
+// ResponseOf returns the server's response behind an error, or nil if none came.
+func ResponseOf(err error) *http.Response {
+	if r, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && r.Response != nil && r.Response.Response != nil && r.HTTPStatusCode() != 0 {
+		return r.Response.Response
+	}
+	return nil
 }

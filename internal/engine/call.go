@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/aws/smithy-go/tracing"
+
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
+)
+
+// Cost is what one attempt takes from one token bucket.
+type Cost struct {
+	Bucket *Bucket
+	Tokens float64
+}
+
+// Call follows one request through its attempts, as an adaptive.Call does, and
+// publishes its metrics and spans.
+type Call struct {
+	// Metrics may be nil.
+	Metrics *Metrics
+
+	limited   fleetlimit.Call
+	paid      [quota.MaxPerOperation]*Bucket
+	throttles int
+}
+
+// Waited returns the time spent waiting for tokens so far.
+func (c *Call) Waited() time.Duration { return c.limited.Waited() }
+
+// Wait takes the costs, which are listed narrowest bucket first.
+func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
+	clear(c.paid[:])
+	if len(costs) == 0 {
+		return nil
+	}
+	limited := make([]fleetlimit.Cost, 0, quota.MaxPerOperation)
+	for i, cost := range costs {
+		limited, c.paid[i] = append(limited, fleetlimit.Cost{Bucket: cost.Bucket.Bucket, Tokens: cost.Tokens}), cost.Bucket
+	}
+
+	first, before := costs[0].Bucket, c.Waited()
+	_, span := tracing.StartSpan(ctx, "evenkeel.Wait")
+	defer span.End()
+	err := c.limited.Wait(ctx, limited...)
+	if waited := c.Waited() - before; waited > 0 {
+		span.SetProperty("evenkeel.bucket", first.label())
+		c.Metrics.Waited(ctx, first.ID.Service, first.label(), waited)
+	}
+	return err
+}
+
+// Admitted reports an answer that was not a throttle.
+func (c *Call) Admitted(ctx context.Context) {
+	c.limited.Admitted()
+	c.publishRates(ctx)
+}
+
+// Throttled reports a throttle that the bucket empty caused. It returns an
+// *adaptive.StalledError when the call should give up.
+func (c *Call) Throttled(ctx context.Context, empty *Bucket, err error) error {
+	c.throttles++
+	stalled := c.limited.Throttled(empty.Bucket, err)
+	c.Metrics.Throttled(ctx, empty.ID.Service, empty.label())
+	c.publishRates(ctx)
+	return stalled
+}
+
+func (c *Call) publishRates(ctx context.Context) {
+	if c.Metrics == nil {
+		return
+	}
+	for _, b := range c.paid {
+		if b != nil {
+			c.Metrics.Rate(ctx, b.ID.Service, b.ID.Region, b.label(), b.Stats().Rate)
+		}
+	}
+}

@@ -1,0 +1,199 @@
+// Package engine is the part of Evenkeel that every service shares: the token
+// buckets of one installation, the Smithy step that pays them, the retryer that
+// outlasts throttles, and the metrics.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/smithy-go/metrics"
+	"github.com/aws/smithy-go/middleware"
+
+	"github.com/evenkeel-go/evenkeel/internal/bounded"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
+	"github.com/evenkeel-go/evenkeel/internal/learn"
+	"github.com/evenkeel-go/evenkeel/internal/quota"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
+	"github.com/evenkeel-go/evenkeel/internal/settings"
+	"github.com/evenkeel-go/evenkeel/report"
+)
+
+// maxBuckets allows for some hundreds of accounts and regions. Past it, buckets
+// that have not been used lately are forgotten.
+const maxBuckets = 20_000
+
+// ErrNilConfig is returned by entry points that are given no config.
+var ErrNilConfig = errors.New("the *aws.Config is nil")
+
+// Engine holds the state of one installation. It is safe for concurrent use.
+type Engine struct {
+	// Environment is as it was read. Settings has the user's options applied.
+	Environment settings.Environment
+	Settings    settings.Common
+
+	limiter fleetlimit.Limiter
+	buckets *bounded.Map[fleetlimit.ID, *Bucket]
+	notes   sync.Map // of note, from a fixed set
+}
+
+// New starts common, which is part of options, from the environment, applies the
+// user's option functions, and validates it. Any prepare functions run before those.
+func New[Options any](options *Options, common *settings.Common, optFns []func(*Options), prepare ...func(settings.Environment)) (*Engine, error) {
+	env, err := settings.FromEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	*common = env.Common
+	for _, fn := range prepare {
+		fn(env)
+	}
+	for _, fn := range optFns {
+		fn(options)
+	}
+	s := *common
+	if err := s.Validate(); err != nil {
+		return nil, err
+	}
+	s.Logger, s.Patience = cmp.Or(s.Logger, slog.New(slog.DiscardHandler)), cmp.Or(s.Patience, learn.DefaultPatience)
+	return &Engine{
+		Environment: env, Settings: s, buckets: bounded.NewMap[fleetlimit.ID, *Bucket](maxBuckets),
+		limiter: fleetlimit.Limiter{Store: s.Fleet, Share: s.Share, Workers: s.Workers, Probe: s.Probe, Patience: s.Patience},
+	}, nil
+}
+
+// Join makes every client that is later built from cfg pass through apply.
+func Join(cfg *aws.Config, apply func(serviceID string, options any)) error {
+	if cfg == nil {
+		return ErrNilConfig
+	}
+	// Copies of a config share the slice's array.
+	cfg.ServiceOptions = append(slices.Clip(cfg.ServiceOptions), apply)
+	return nil
+}
+
+// Service is the engine as one service sees it.
+type Service struct {
+	*Engine
+	ID string
+}
+
+// Service returns the part of the engine that has a ServiceID.
+func (e *Engine) Service(id string) Service { return Service{e, id} }
+
+// Bucket is the token bucket of one quota, account and region.
+type Bucket struct {
+	*fleetlimit.Bucket
+	Quota quota.Quota
+}
+
+func (b *Bucket) label() string { return cmp.Or(b.Quota.Label, b.Quota.Name) }
+
+// Bucket returns the token bucket that all callers share for the quota's name.
+func (s Service) Bucket(account, region string, q *quota.Quota) *Bucket {
+	id := fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: q.Name}
+	return s.buckets.Get(id, func() *Bucket { return s.NewBucket(account, region, q, 0) })
+}
+
+// NewBucket returns a token bucket that the caller keeps and reports itself. For
+// throttledAt see adaptive.Options.
+func (s Service) NewBucket(account, region string, q *quota.Quota, throttledAt float64) *Bucket {
+	b := &Bucket{Quota: *q}
+	limit, _ := q.In(region)
+	b.Bucket = s.limiter.NewBucket(fleetlimit.Options{
+		ID:    fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: q.Name},
+		Limit: limit, ThrottledAt: throttledAt, Note: s.Note,
+		Log: func(level slog.Level, message string, attrs ...slog.Attr) {
+			where := []slog.Attr{slog.String("service", s.ID), slog.String("region", region), slog.String("bucket", b.label())}
+			s.Settings.Logger.LogAttrs(context.Background(), level, "evenkeel: "+message, append(where, attrs...)...)
+		},
+	})
+	return b
+}
+
+// Client is Evenkeel's view of one SDK client.
+type Client struct {
+	Service
+	Metrics func() *Metrics
+
+	// Reporter gives the report that [ReportOf] finds.
+	Reporter func() report.Report
+
+	credentials *aws.CredentialsProvider
+	retryer     *retryer
+}
+
+// Install wraps the client's retryer, and gives each of its calls the step that
+// newStep returns. It replaces any earlier installation.
+func (s Service) Install(h sdkshim.Hooks, newStep func(*Client) *Step) *Client {
+	c := &Client{Service: s, Reporter: s.Report, credentials: h.Credentials}
+	c.Metrics = sync.OnceValue(func() *Metrics {
+		return s.NewMetrics(cmp.Or[metrics.MeterProvider](s.Settings.MeterProvider, *h.MeterProvider))
+	})
+	if s.Settings.Disabled {
+		uninstall(h)
+		return c
+	}
+	c.retryer = wrapRetryer(s.ID, *h.Retryer)
+	*h.Retryer = c.retryer
+	*h.APIOptions = append(slices.Clip(*h.APIOptions), func(stack *middleware.Stack) error {
+		if IsInstalled(stack) {
+			if _, err := stack.Initialize.Remove(stepID); err != nil {
+				return err
+			}
+		}
+		step := newStep(c)
+		step.client, step.stack = c, stack
+		return stack.Initialize.Add(step, middleware.After)
+	})
+	return c
+}
+
+// InstallIn is Install for the *Options of a service that is not imported.
+func (s Service) InstallIn(options any, newStep func(*Client) *Step) {
+	if hooks, ok := sdkshim.HooksOf(options); ok {
+		s.Install(hooks, newStep)
+	} else {
+		s.Note("A client's options have an unknown shape, so its calls are not paced.")
+	}
+}
+
+// uninstall undoes an earlier installation. A step that does nothing keeps its
+// place, so that [IsInstalled] knows that the client was not missed.
+func uninstall(h sdkshim.Hooks) {
+	earlier, ok := (*h.Retryer).(*retryer)
+	if !ok {
+		return
+	}
+	*h.Retryer = earlier.inner
+	idle := middleware.InitializeMiddlewareFunc(stepID, func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
+		middleware.InitializeOutput, middleware.Metadata, error,
+	) {
+		return next.HandleInitialize(ctx, in)
+	})
+	*h.APIOptions = append(slices.Clip(*h.APIOptions), func(stack *middleware.Stack) error {
+		_, _ = stack.Initialize.Swap(stepID, idle) // fails if the user has dropped the step already
+		return nil
+	})
+}
+
+// IsInstalled tells whether a call's client went through [Service.Install].
+func IsInstalled(stack *middleware.Stack) bool {
+	_, ok := stack.Initialize.Get(stepID)
+	return ok
+}
+
+// Account returns the account of the client's credentials. Fetching them before
+// the wait also keeps callers from bunching up behind a cold fetch.
+func (c *Client) Account(ctx context.Context) string {
+	var creds aws.Credentials
+	if provider := *c.credentials; provider != nil {
+		creds, _ = provider.Retrieve(ctx) // signing reports the failure, in the SDK's words
+	}
+	return cmp.Or(creds.AccountID, c.Settings.AccountID)
+}

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/evenkeel-go/evenkeel/report"
+)
+
+type note struct{ service, text string }
+
+// Note records a fallback for the report, and logs it once. The text must come
+// from a fixed set.
+func (s Service) Note(text string) {
+	if _, seen := s.notes.LoadOrStore(note{s.ID, text}, nil); !seen {
+		s.Settings.Logger.Warn("evenkeel: fallback", "service", s.ID, "note", text)
+	}
+}
+
+// Report returns the service's token buckets and notes.
+func (s Service) Report() report.Report {
+	return s.report(func(service string) bool { return service == s.ID })
+}
+
+// ReportExcept returns the token buckets and notes of every service but one.
+func (e *Engine) ReportExcept(serviceID string) report.Report {
+	return e.report(func(service string) bool { return service != serviceID })
+}
+
+func (e *Engine) report(wanted func(service string) bool) report.Report {
+	var out report.Report
+	for id, b := range e.buckets.Snapshot() {
+		if wanted(id.Service) {
+			out.Buckets = append(out.Buckets, b.Row())
+		}
+	}
+	for key := range e.notes.Range {
+		if n := key.(note); wanted(n.service) {
+			out.Notes = append(out.Notes, n.text)
+		}
+	}
+	if e.Settings.Disabled {
+		out.Notes = append(out.Notes, "Evenkeel is switched off, by EVENKEEL_DISABLED or the Disabled option.")
+	}
+	return report.Merge(out)
+}
+
+// Row returns the token bucket's row in the report.
+func (b *Bucket) Row() report.Bucket {
+	stats := b.Stats()
+	_, documented := b.Quota.In(b.ID.Region)
+	return report.Bucket{
+		Service: b.ID.Service, Account: b.ID.Account, Region: b.ID.Region, Name: b.Quota.Name,
+		Calls: stats.Attempts, Throttles: stats.Throttles, Waited: stats.Waited, Blocked: stats.Blocked,
+		DocumentedRate: documented, CurrentRate: stats.Rate,
+		QuotaService: b.Quota.QuotaService, RateQuotaCode: b.Quota.RateCode, BurstQuotaCode: b.Quota.BurstCode,
+		Advice: b.Quota.Advice,
+	}
+}
+
+// ReportOf returns the report behind a stock client's APIOptions. It is empty if
+// Evenkeel is not installed there.
+func ReportOf(apiOptions []func(*middleware.Stack) error) report.Report {
+	stack := middleware.NewStack("report", smithyhttp.NewStackRequest)
+	for _, fn := range apiOptions {
+		_ = fn(stack) // the user's options may miss their anchors on an empty stack
+	}
+	found, _ := stack.Initialize.Get(stepID)
+	if step, ok := found.(*Step); ok {
+		return step.client.Reporter()
+	}
+	return report.Merge()
+}

@@ -1,0 +1,206 @@
+package fleetlimit
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/evenkeel-go/evenkeel/internal/learn"
+)
+
+const (
+	// maxBatch bounds the work of one exchange, which blocks the store.
+	maxBatch = 128
+
+	// lead is how long before its turn a queue asks: half of the time ahead for
+	// which the store grants.
+	lead = 25 * time.Millisecond
+
+	// A queue that holds a ticket asks within these bounds. The longest is under
+	// the time for which the store remembers a stated limit.
+	shortestSleep = 5 * time.Millisecond
+	longestSleep  = 25 * time.Second
+
+	// A learned rate may rise, so a queue sleeps only half of a wait that rests
+	// on one, down to steadyFor.
+	steadyFor = 500 * time.Millisecond
+
+	// ticketGrace is how long past its turn an empty queue keeps a ticket.
+	ticketGrace = time.Second
+
+	// While it has callers, a queue tries a store that is away this often.
+	firstRetry, longestRetry = 250 * time.Millisecond, 2 * time.Second
+
+	// outageStale is the idle time after which a queue asks the store first again.
+	outageStale = 10 * time.Second
+)
+
+// pending is an exchange that has not returned.
+type pending struct {
+	start   time.Time
+	asked   bool    // for tokens
+	each    amounts // the cost of each request that it asked for
+	overdue bool
+}
+
+// kickLocked starts an exchange if one is needed now, or sets the timer for it.
+func (q *queue) kickLocked(now time.Time) {
+	wanted := q.waiters.Len() > 0 || q.outage != nil && q.outside > 0
+	switch {
+	case q.pending != nil:
+	case q.urgent && q.outage == nil, wanted && !now.Before(q.next):
+		q.pending, q.urgent = &pending{start: now}, false
+		go q.exchange(q.pending)
+	case wanted && q.timer != nil:
+		q.timer.Reset(q.next.Sub(now))
+	case wanted:
+		q.timer = time.AfterFunc(q.next.Sub(now), func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.kickLocked(time.Now())
+		})
+	}
+}
+
+// exchange makes one round trip. The waiters do not depend on its return,
+// because a client may ignore the context while it reads.
+func (q *queue) exchange(f *pending) {
+	ctx, cancel := context.WithTimeout(context.Background(), q.store.timeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() {
+		q.settle(func(now time.Time) []func() {
+			if q.pending != f {
+				return nil
+			}
+			f.overdue = true
+			return q.failLocked(now, fmt.Errorf("no answer within %v", q.store.timeout))
+		})
+	})
+	defer stop()
+
+	reply, err := q.store.exchange(ctx, q.request(f))
+	q.settle(func(now time.Time) []func() {
+		q.pending = nil
+		switch {
+		case f.overdue:
+			return nil
+		case err != nil:
+			return q.failLocked(now, err)
+		}
+		return q.receiveLocked(now, f, reply)
+	})
+}
+
+// settle makes a change under the lock, and its announcements after.
+func (q *queue) settle(change func(now time.Time) []func()) {
+	q.mu.Lock()
+	now := time.Now()
+	announcements := change(now)
+	q.blockLocked(now)
+	q.kickLocked(now)
+	q.mu.Unlock()
+	for _, announce := range announcements {
+		announce()
+	}
+}
+
+func (q *queue) request(f *pending) *Request {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r := Request{Margin: learn.Margin.Seconds()}
+	for i, b := range q.buckets {
+		claim := b.claim(f.start)
+		claim.Ticket, claim.Rejoin, claim.Feedback = q.states[i].Ticket, q.rejoin, q.feedback[i]
+		r.Buckets = append(r.Buckets, claim)
+	}
+	q.feedback, q.urgent = [maxCosts]Feedback{}, false
+	// Grants go to whoever is next when they arrive, so all are for one cost.
+	if f.asked = q.waiters.Len() > 0; f.asked {
+		f.each = q.waiters.Next().Value.tokens
+		r.Wants = slices.Repeat([][]float64{f.each[:len(q.buckets)]}, min(q.waiters.Len(), maxBatch))
+	}
+	return &r
+}
+
+func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announcements []func()) {
+	if q.outage != nil {
+		q.endOutageLocked()
+	}
+	q.seen, q.roundTrip = now, now.Sub(f.start)
+	copy(q.states[:], reply.Buckets)
+	for i, b := range q.buckets {
+		announcements = append(announcements, b.observe(now, q.states[i]))
+		if q.states[i].Cold && len(reply.Delays) > 0 {
+			q.coldSince[i] = f.start
+		}
+	}
+	q.grantLocked(now, f.each, reply.Delays)
+
+	q.next, q.due = time.Time{}, now.Add(duration(reply.Wait))
+	if q.holderLocked() != nil {
+		wait := duration(reply.Wait)
+		sleep := max(duration(reply.Least), wait/2, min(wait, steadyFor)) - lead - q.roundTrip
+		q.next = now.Add(min(max(sleep, shortestSleep), longestSleep))
+		q.blockLocked(now)
+		q.sweepLocked(now)
+		q.urgent = q.urgent || q.waiters.Len() == 0 && f.asked
+	}
+	return announcements
+}
+
+func (q *queue) grantLocked(now time.Time, each amounts, delays []float64) {
+	var granted amounts
+	slowest := 0
+	for i := range q.buckets {
+		if q.states[i].Wait > q.states[slowest].Wait {
+			slowest = i
+		}
+	}
+	for _, delay := range delays {
+		o := outcome{at: now.Add(duration(delay))}
+		for i := range q.buckets {
+			s := &q.states[i]
+			o.receipts[i] = Receipt{Born: s.Born, Cuts: s.Cuts, At: s.Age + delay, Before: s.Sent + granted[i], Tokens: each[i]}
+			granted[i] += each[i]
+		}
+		if delay > 0 {
+			o.blame = q.buckets[slowest]
+		}
+		if q.waiters.Len() > 0 && q.waiters.Next().Value.tokens == each {
+			q.endLocked(q.waiters.Next(), o)
+		} else {
+			q.refundLocked(each, 1)
+		}
+	}
+}
+
+func (q *queue) endOutageLocked() {
+	q.endOutage()
+	q.outage, q.rejoin = nil, false
+}
+
+// failLocked sends the waiters to the local limits, and plans the next try.
+func (q *queue) failLocked(now time.Time, cause error) (announcements []func()) {
+	if q.outage == nil {
+		q.outage, q.endOutage = context.WithCancel(context.Background())
+		q.retry = backoff.NewExponentialBackOff(
+			backoff.WithInitialInterval(firstRetry), backoff.WithMaxInterval(longestRetry), backoff.WithMaxElapsedTime(0))
+		for _, b := range q.buckets {
+			announcements = append(announcements, b.fallBack(now, cause))
+		}
+	}
+	// A store that keeps its data still counts the tickets, and the fleet would
+	// stand idle behind any that were forgotten.
+	for i := range q.states {
+		q.states[i] = State{Ticket: q.states[i].Ticket}
+	}
+	q.feedback, q.coldSince = [maxCosts]Feedback{}, [maxCosts]time.Time{}
+	q.next, q.urgent = now.Add(q.retry.NextBackOff()), false
+	for q.waiters.Len() > 0 {
+		q.endLocked(q.waiters.Next(), outcome{away: true})
+	}
+	return announcements
+}
