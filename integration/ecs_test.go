@@ -15,6 +15,7 @@ import (
 
 	"github.com/evenkeel-go/evenkeel"
 	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/evenkeeltest"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
@@ -43,15 +44,14 @@ func replaceQuota(t *testing.T, quotas *sim.ECS, config aws.Config, category str
 
 func TestECSStaysWithinTheDocumentedQuota(t *testing.T) {
 	const goroutines, callsEach = 40, 3 // against a burst of 50
-	b, quotas := moto(t), sim.NewECS()
-	config := b.behindQuotas(t, quotas).config
+	b := moto(t)
+	config, quotas := b.rehearse(t, evenkeeltest.Options{})
 	keel, err := evenkeel.Install(&config)
 	require.NoError(t, err)
 
 	describeFromManyGoroutines(t, ecs.NewFromConfig(config), newCluster(t, b), goroutines, callsEach)
 
-	assert.Equal(t, goroutines*callsEach, quotas.Admitted())
-	assert.Zero(t, quotas.Throttled())
+	assert.Equal(t, evenkeeltest.Counts{Requests: goroutines * callsEach}, quotas.Counts())
 	held := keel.Report().Bottleneck
 	require.NotNil(t, held, "the job should have had to wait")
 	assert.Equal(t, "cluster read", held.Name)

@@ -19,7 +19,7 @@ import (
 const callers = 32
 
 func (w *world) listTasks(ctx context.Context) result {
-	client := ecs.NewFromConfig(w.config)
+	client := ecs.NewFromConfig(w.config, func(o *ecs.Options) { o.HTTPClient = w.ecs })
 	return w.measure(w.services, func(i int) error {
 		_, err := client.ListTasks(ctx, &ecs.ListTasksInput{ServiceName: aws.String("service-" + strconv.Itoa(i))})
 		return err

@@ -65,7 +65,7 @@ func run(ctx context.Context, s scenario, out io.Writer) error {
 	row("", plain.name, keeled.name)
 	row("ECS calls that succeeded", plainECS.succeeded, keeledECS.succeeded)
 	row("    calls that failed", plainECS.failed, keeledECS.failed)
-	row("    requests throttled", plain.ecs.Throttled(), keeled.ecs.Throttled())
+	row("    requests throttled", plain.ecs.Counts().Throttles, keeled.ecs.Counts().Throttles)
 	row("    whole job", roughly(plainECS.elapsed), roughly(keeledECS.elapsed))
 	row("S3  reads that failed", plainS3.failed, keeledS3.failed)
 	row("    median read", roughly(plainS3.percentile(50)), roughly(keeledS3.percentile(50)))

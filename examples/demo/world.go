@@ -2,12 +2,12 @@ package main
 
 import (
 	"io"
-	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/evenkeel-go/evenkeel/evenkeeltest"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 	"github.com/evenkeel-go/evenkeel/internal/sim/loopback"
 )
@@ -20,6 +20,9 @@ const (
 	latencySpread  = 0.25
 	handshake      = 5 * time.Millisecond
 	stragglerShare = 0.02
+
+	// The documented quota of ListTasks.
+	listBurst, listRate = 100, 20
 )
 
 type scenario struct {
@@ -35,17 +38,21 @@ type world struct {
 	name string
 	out  io.Writer
 
-	ecs    *sim.ECS
+	// ECS is in memory. S3 is on sockets, so that a hedge has other addresses to go to.
+	ecs    *evenkeeltest.Client
 	s3     *sim.S3Faults
 	server *sim.Server
 	config aws.Config
 }
 
 func newWorld(name string, s scenario, out io.Writer) (*world, error) {
-	w := &world{scenario: s, name: name, out: out, ecs: sim.NewECS()}
+	w := &world{scenario: s, name: name, out: out}
+	var err error
+	if w.ecs, err = evenkeeltest.Wrap(nil, func(o *evenkeeltest.Options) { o.Latency = medianLatency }); err != nil {
+		return nil, err
+	}
 	latencies, stragglers := sim.NewRand(1), sim.NewRand(2)
 	latency := func() time.Duration { return latencies.Lognormal(medianLatency, latencySpread) }
-	w.ecs.Latency = latency
 
 	store, data := sim.NewS3Store(), make([]byte, objectSize)
 	for i := range s.objects {
@@ -58,11 +65,7 @@ func newWorld(name string, s scenario, out io.Writer) (*world, error) {
 		return sim.S3Fault{Delay: latency()}
 	})
 
-	services := http.NewServeMux()
-	services.Handle("/", w.ecs)
-	services.Handle("/"+bucket+"/", w.s3)
-	var err error
-	if w.server, err = loopback.Serve(services, sim.ServerOptions{Addresses: s.addresses, Handshake: handshake}); err != nil {
+	if w.server, err = loopback.Serve(w.s3, sim.ServerOptions{Addresses: s.addresses, Handshake: handshake}); err != nil {
 		return nil, err
 	}
 	w.config = w.server.Config()
@@ -72,5 +75,5 @@ func newWorld(name string, s scenario, out io.Writer) (*world, error) {
 func objectKey(i int) string { return "input/" + strconv.Itoa(i) }
 
 func (w *world) shortestECSJob() time.Duration {
-	return w.ecs.Bucket(sim.DefaultAccount, sim.DefaultRegion, sim.ECSCategory("ListTasks")).MinTime(w.services)
+	return sim.NewBucket(listBurst, listRate).MinTime(w.services)
 }

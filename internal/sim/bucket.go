@@ -35,6 +35,13 @@ func (b *Bucket) Take(n int) bool {
 	return true
 }
 
+// Give puts back n tokens that were taken.
+func (b *Bucket) Give(n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.tokens = min(b.burst, b.tokens+float64(n))
+}
+
 // SetRate changes the refill from now on.
 func (b *Bucket) SetRate(rate float64) {
 	b.mu.Lock()

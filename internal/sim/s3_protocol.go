@@ -45,6 +45,9 @@ func s3TargetOf(r *http.Request) s3Target {
 	return t
 }
 
+// S3Operation names the operation that the simulator takes a path-style request for.
+func S3Operation(r *http.Request) string { return s3TargetOf(r).operation }
+
 func splitS3Path(path string) (bucket, key string) {
 	bucket, key, _ = strings.Cut(strings.TrimPrefix(path, "/"), "/")
 	return bucket, key
@@ -71,6 +74,7 @@ var s3Operations = map[string]string{
 	"POST object uploadId":     "CompleteMultipartUpload",
 	"DELETE object uploadId":   "AbortMultipartUpload",
 	"PUT bucket":               "CreateBucket",
+	"DELETE bucket":            "DeleteBucket",
 	"HEAD bucket":              "HeadBucket",
 	"GET bucket":               "ListObjects",
 	"GET bucket list-type":     "ListObjectsV2",

@@ -124,10 +124,9 @@ type listedObject struct {
 	LastModified time.Time
 }
 
+type listedFolder struct{ Prefix string }
+
 func (s *S3Store) listObjects(w http.ResponseWriter, t s3Target) *APIError {
-	if t.query.Get("delimiter") != "" {
-		return errNotImplemented
-	}
 	limit, limitErr := strconv.Atoi(cmp.Or(t.query.Get("max-keys"), strconv.Itoa(maxListedKeys)))
 	token, tokenErr := hex.DecodeString(t.query.Get("continuation-token"))
 	if limitErr != nil || limit < 0 || tokenErr != nil {
@@ -138,15 +137,31 @@ func (s *S3Store) listObjects(w http.ResponseWriter, t s3Target) *APIError {
 		MaxKeys, KeyCount     int
 		IsTruncated           bool
 		NextContinuationToken string `xml:",omitempty"`
+		Delimiter             string `xml:",omitempty"`
 		Contents              []listedObject
-	}{Name: t.bucket, Prefix: t.query.Get("prefix"), MaxKeys: min(limit, maxListedKeys)}
+		CommonPrefixes        []listedFolder
+	}{Name: t.bucket, Prefix: t.query.Get("prefix"), Delimiter: t.query.Get("delimiter"), MaxKeys: min(limit, maxListedKeys)}
 
-	found := s.list(t.bucket, page.Prefix, cmp.Or(string(token), t.query.Get("start-after")))
-	page.KeyCount = min(len(found), page.MaxKeys)
-	page.Contents = found[:page.KeyCount]
-	if page.KeyCount > 0 && page.KeyCount < len(found) {
-		page.IsTruncated = true
-		page.NextContinuationToken = hex.EncodeToString([]byte(found[page.KeyCount-1].Key))
+	after, last := cmp.Or(string(token), t.query.Get("start-after")), ""
+	for _, o := range s.list(t.bucket, page.Prefix, after) {
+		name, isFolder := o.Key, false
+		if i := strings.Index(o.Key[len(page.Prefix):], page.Delimiter); page.Delimiter != "" && i >= 0 {
+			name, isFolder = o.Key[:len(page.Prefix)+i+len(page.Delimiter)], true
+		}
+		if name == last || name == after {
+			continue
+		}
+		if page.KeyCount == page.MaxKeys {
+			page.IsTruncated, page.NextContinuationToken = last != "", hex.EncodeToString([]byte(last))
+			break
+		}
+		if isFolder {
+			page.CommonPrefixes = append(page.CommonPrefixes, listedFolder{name})
+		} else {
+			page.Contents = append(page.Contents, o)
+		}
+		page.KeyCount++
+		last = name
 	}
 	writeXML(w, http.StatusOK, "ListBucketResult", page)
 	return nil

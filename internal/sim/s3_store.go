@@ -143,6 +143,11 @@ func (s *S3Store) handle(w http.ResponseWriter, r *http.Request, t s3Target) *AP
 	case "AbortMultipartUpload":
 		s.forgetUpload(t)
 		w.WriteHeader(http.StatusNoContent)
+	case "DeleteBucket":
+		if len(s.list(t.bucket, "", "")) > 0 {
+			return apiErrorf(http.StatusConflict, "BucketNotEmpty", "The bucket is not empty.")
+		}
+		w.WriteHeader(http.StatusNoContent)
 	case "CreateBucket", "HeadBucket":
 	default:
 		return errNotImplemented

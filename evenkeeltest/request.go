@@ -1,0 +1,100 @@
+package evenkeeltest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"reflect"
+	"strings"
+
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/smithy-go/middleware"
+
+	"github.com/evenkeel-go/evenkeel/internal/sim"
+)
+
+// The ServiceID constants of the SDK's packages.
+const (
+	ecsID         = "ECS"
+	s3ID          = "S3"
+	restGatewayID = "API Gateway"
+	httpGatewayID = "ApiGatewayV2"
+)
+
+// request is an HTTP request, with what the SDK has left in its context.
+type request struct {
+	*http.Request
+	service, operation, account, region string
+	// body is set only where the request's cost depends on it.
+	body []byte
+}
+
+func newRequest(r *http.Request) *request {
+	ctx := r.Context()
+	_, credential, _ := strings.Cut(r.Header.Get("Authorization"), "Credential=")
+	accessKey, _, _ := strings.Cut(credential, "/")
+	return &request{
+		Request: r, service: awsmiddleware.GetServiceID(ctx), operation: awsmiddleware.GetOperationName(ctx),
+		account: accessKey, region: awsmiddleware.GetRegion(ctx),
+	}
+}
+
+func (r *request) keepBody() (err error) {
+	if r.Body == nil || !r.costNeedsBody() {
+		return nil
+	}
+	r.body, err = io.ReadAll(r.Body)
+	err = errors.Join(err, r.Body.Close())
+	r.Request = r.Clone(r.Context())
+	r.Body = io.NopCloser(bytes.NewReader(r.body))
+	return err
+}
+
+func (r *request) refuse(failure *sim.APIError) (*http.Response, error) {
+	return serve(http.HandlerFunc(func(w http.ResponseWriter, received *http.Request) {
+		sim.WriteError(w, received, r.service, failure)
+	}), r.Request)
+}
+
+func serve(h http.Handler, r *http.Request) (*http.Response, error) {
+	return sim.HandlerConfig(h).HTTPClient.Do(r)
+}
+
+// s3Object reads a request of either style, virtual-hosted or path.
+func (r *request) s3Object() (bucket, key string) {
+	bucket, path := s3BucketOf(r.Context()), r.URL.Path
+	if _, rest, found := strings.Cut(path+"/", "/"+bucket+"/"); found && !strings.HasPrefix(r.URL.Host, bucket+".") {
+		path = "/" + strings.TrimSuffix(rest, "/")
+	}
+	return bucket, strings.TrimPrefix(path, "/")
+}
+
+// s3BucketOf returns the S3 bucket that a call names. With a custom endpoint a URL
+// does not show which style it is in, and the SDK keeps the name under a private
+// key. The tests of both styles pin this.
+func s3BucketOf(ctx context.Context) string {
+	spy := &valueSpy{Context: ctx}
+	middleware.GetStackValue(spy, spy)
+	for entry := reflect.ValueOf(spy.found); entry.Kind() == reflect.Pointer && !entry.IsNil(); {
+		fields := entry.Elem()
+		key, value := fields.FieldByName("key"), fields.FieldByName("value")
+		if key.Kind() == reflect.Interface && value.Kind() == reflect.Interface && key.Elem().Type().Name() == "bucketKey" {
+			return value.Elem().String()
+		}
+		entry = fields.FieldByName("parent")
+	}
+	return ""
+}
+
+// valueSpy remembers the last value that was looked up in it.
+type valueSpy struct {
+	context.Context
+	found any
+}
+
+func (s *valueSpy) Value(key any) any {
+	s.found = s.Context.Value(key)
+	return s.found
+}
