@@ -17,7 +17,7 @@ const (
 	// mostPerSecond spares the CPU, the ports and the resolver.
 	mostPerSecond = 300
 
-	// An empty budget allows a hedge this often. Requests that all hang earn nothing.
+	// An empty budget still allows a hedge this often, or requests that all hang would get none.
 	trickle = 10 * time.Second
 )
 

@@ -1,4 +1,4 @@
-// Package hedging decides when a slow request gets a twin, and races the two.
+// Package hedging decides when a slow request gets a hedge, a second copy, and races the two.
 // It knows nothing of AWS.
 //
 // Most programs use only [Policy], to choose how S3 requests are hedged, and

@@ -13,8 +13,8 @@ type lookup struct{ budget *hedging.Budget }
 
 func (l lookup) Due(int) (start bool, askAgain time.Duration) { return l.budget.Take(), 0 }
 
-func (lookup) Run(ctx context.Context, leg int) (result string, good bool) {
-	if leg == 0 {
+func (lookup) Run(ctx context.Context, request int) (result string, good bool) {
+	if request == 0 {
 		<-ctx.Done()
 		return "", false
 	}
@@ -35,10 +35,10 @@ func Example() {
 	budget.Earn()
 	delay, _ := trigger.Delay(1)
 	start := time.Now()
-	result, leg, release := hedging.Race(context.Background(), delay, lookup{&budget})
+	result, request, release := hedging.Race(context.Background(), delay, lookup{&budget})
 	defer release()
-	trigger.Observe(time.Since(start), leg > 0)
+	trigger.Observe(time.Since(start), request > 0)
 
-	fmt.Println(result, "from leg", leg)
-	// Output: an answer from leg 1
+	fmt.Println(result, "from request", request)
+	// Output: an answer from request 1
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// Policy decides when a slow request gets a twin.
+// Policy decides when a slow request gets a hedge.
 type Policy int
 
 const (
@@ -14,8 +14,8 @@ const (
 	// service, and more while stragglers keep losing to their hedges.
 	Learned Policy = iota
 
-	// Documented follows AWS's guidance for S3 to the letter: a second try after
-	// 2 s and a third 4 s later, the slowest 1% of requests of a fixed size, and
+	// Documented follows AWS's guidance for S3 to the letter: a hedge after
+	// 2 s and another 4 s later, the slowest 1% of requests of a fixed size, and
 	// the slowest 5% of transfers over 128 MB.
 	Documented
 

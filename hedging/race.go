@@ -6,24 +6,25 @@ import (
 	"time"
 )
 
-// MaxLegs is the most tries in one race, the original included.
+// MaxLegs is the most requests in one race, the original included.
 const MaxLegs = 5
 
 // grace is how long a failed original waits for its hedges. One that hangs must
 // not keep the caller from a retry.
 const grace = 10 * time.Second
 
-// Contest is the request that [Race] runs. Legs count from 0, the original.
+// Contest is the request that [Race] runs. The original is number 0, and
+// its hedges count from 1.
 type Contest[T any] interface {
 	// Due is asked whether a hedge should start now. It also says when to ask
-	// next, about this leg or, if it starts, the following one; zero means never.
+	// next, about this hedge or, if it starts, the following one; zero means never.
 	// Calls do not overlap, and none is made once the race is decided. It must
 	// not block.
-	Due(leg int) (start bool, askAgain time.Duration)
+	Due(n int) (start bool, askAgain time.Duration)
 
-	// Run runs a leg, and must return soon after ctx ends. A result that is not
-	// good never beats a leg that is still running.
-	Run(ctx context.Context, leg int) (result T, good bool)
+	// Run sends request n, and must return soon after ctx ends. A result that is not
+	// good never beats a request that is still running.
+	Run(ctx context.Context, n int) (result T, good bool)
 
 	// Discard receives every result that Race does not return, possibly after
 	// it has returned.
@@ -31,15 +32,15 @@ type Contest[T any] interface {
 }
 
 // Race runs the original on the calling goroutine, and asks about a first hedge
-// after delay; zero means never. It returns the first good result and its leg,
+// after delay; zero means never. It returns the first good result and its number,
 // and cancels the others. If the original fails, and no hedge succeeds within
 // 10 s of that, it returns the original's failure.
 //
-// The returned leg's context lasts until release is called, so that its result
+// The returned request's context lasts until release is called, so that its result
 // can go on streaming.
-func Race[T any](ctx context.Context, delay time.Duration, contest Contest[T]) (result T, leg int, release context.CancelFunc) {
+func Race[T any](ctx context.Context, delay time.Duration, contest Contest[T]) (result T, winner int, release context.CancelFunc) {
 	r := &race[T]{ctx: ctx, contest: contest, started: 1, running: 1, winner: -1}
-	legCtx, cancel := context.WithCancel(ctx)
+	originalCtx, cancel := context.WithCancel(ctx)
 	r.cancels[0] = cancel
 	if delay > 0 {
 		r.mu.Lock()
@@ -47,12 +48,14 @@ func Race[T any](ctx context.Context, delay time.Duration, contest Contest[T]) (
 		r.mu.Unlock()
 	}
 
-	original, good := contest.Run(legCtx, 0)
+	original, good := contest.Run(originalCtx, 0)
 	if _, undecided := r.finish(0, original, good); undecided != nil {
 		select {
 		case <-undecided:
 		case <-time.After(grace):
-			r.giveUp()
+			r.mu.Lock()
+			r.endLocked()
+			r.mu.Unlock()
 		}
 	}
 	if r.winner <= 0 {
@@ -82,31 +85,31 @@ func (r *race[T]) hedge() {
 	if r.over || r.ctx.Err() != nil {
 		return
 	}
-	leg := r.started
-	start, askAgain := r.contest.Due(leg)
+	n := r.started
+	start, askAgain := r.contest.Due(n)
 	if start {
 		var ctx context.Context
-		ctx, r.cancels[leg] = context.WithCancel(r.ctx)
+		ctx, r.cancels[n] = context.WithCancel(r.ctx)
 		r.started++
 		r.running++
-		go r.run(ctx, leg, r.cancels[leg])
+		go r.run(ctx, n, r.cancels[n])
 	}
 	if askAgain > 0 && r.started < MaxLegs {
 		r.timer.Reset(askAgain)
 	}
 }
 
-func (r *race[T]) run(ctx context.Context, leg int, cancel context.CancelFunc) {
-	result, good := r.contest.Run(ctx, leg)
-	if won, _ := r.finish(leg, result, good); !won {
+func (r *race[T]) run(ctx context.Context, n int, cancel context.CancelFunc) {
+	result, good := r.contest.Run(ctx, n)
+	if won, _ := r.finish(n, result, good); !won {
 		cancel()
 		r.contest.Discard(result)
 	}
 }
 
-// finish records a leg's end. If the race goes on, it returns a channel that is
+// finish records a request's end. If the race goes on, it returns a channel that is
 // closed when it is decided.
-func (r *race[T]) finish(leg int, result T, good bool) (won bool, undecided <-chan struct{}) {
+func (r *race[T]) finish(n int, result T, good bool) (won bool, undecided <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.running--
@@ -114,7 +117,7 @@ func (r *race[T]) finish(leg int, result T, good bool) (won bool, undecided <-ch
 	case r.over:
 		return false, nil
 	case good:
-		r.winner, r.result = leg, result
+		r.winner, r.result = n, result
 	case r.running > 0:
 		if r.decided == nil {
 			r.decided = make(chan struct{})
@@ -123,14 +126,6 @@ func (r *race[T]) finish(leg int, result T, good bool) (won bool, undecided <-ch
 	}
 	r.endLocked()
 	return good, nil
-}
-
-func (r *race[T]) giveUp() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.over {
-		r.endLocked()
-	}
 }
 
 func (r *race[T]) endLocked() {
@@ -145,5 +140,6 @@ func (r *race[T]) endLocked() {
 	}
 	if r.decided != nil {
 		close(r.decided)
+		r.decided = nil
 	}
 }

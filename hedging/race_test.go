@@ -16,17 +16,17 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-type legPlan struct {
+type requestPlan struct {
 	Seconds int
 	Good    bool
 	Deaf    bool // it ignores cancellation, as a reply already on its way does
 }
 
-var hangs = legPlan{Seconds: 3600}
+var hangs = requestPlan{Seconds: 3600}
 
-// script is a Contest whose legs start a second apart. A result is its leg's number.
+// script is a Contest whose requests start a second apart. A result is its request's number.
 type script struct {
-	plans   []legPlan
+	plans   []requestPlan
 	denials int // of the first hedge
 
 	mu        sync.Mutex
@@ -34,30 +34,30 @@ type script struct {
 	discarded []int
 }
 
-func (s *script) Due(leg int) (bool, time.Duration) {
+func (s *script) Due(request int) (bool, time.Duration) {
 	if s.denials > 0 {
 		s.denials--
 		return false, time.Second
 	}
-	if leg >= len(s.plans) {
+	if request >= len(s.plans) {
 		return false, 0
 	}
 	return true, time.Second
 }
 
-func (s *script) Run(ctx context.Context, leg int) (int, bool) {
+func (s *script) Run(ctx context.Context, request int) (int, bool) {
 	s.mu.Lock()
-	s.contexts[leg] = ctx
+	s.contexts[request] = ctx
 	s.mu.Unlock()
-	plan := s.plans[leg]
+	plan := s.plans[request]
 	if plan.Deaf {
 		ctx = context.WithoutCancel(ctx)
 	}
 	select {
 	case <-time.After(time.Duration(plan.Seconds) * time.Second):
-		return leg, plan.Good
+		return request, plan.Good
 	case <-ctx.Done():
-		return leg, false
+		return request, false
 	}
 }
 
@@ -68,7 +68,7 @@ func (s *script) Discard(result int) {
 }
 
 // race also checks what every race promises: each loser is cancelled and
-// discarded once, and the returned leg's context lasts until it is released.
+// discarded once, and the returned request's context lasts until it is released.
 func (s *script) race(ctx context.Context, t *testing.T, delay time.Duration) (winner int, took time.Duration) {
 	t.Helper()
 	s.contexts = map[int]context.Context{}
@@ -81,10 +81,10 @@ func (s *script) race(ctx context.Context, t *testing.T, delay time.Duration) (w
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var losers []int
-	for leg, legCtx := range s.contexts {
-		if leg != winner {
-			losers = append(losers, leg)
-			require.Error(t, legCtx.Err(), "leg %d is cancelled", leg)
+	for request, requestCtx := range s.contexts {
+		if request != winner {
+			losers = append(losers, request)
+			require.Error(t, requestCtx.Err(), "request %d is cancelled", request)
 		}
 	}
 	require.ElementsMatch(t, losers, s.discarded)
@@ -95,26 +95,26 @@ func (s *script) race(ctx context.Context, t *testing.T, delay time.Duration) (w
 }
 
 func TestRace(t *testing.T) {
-	good := func(seconds int) legPlan { return legPlan{Seconds: seconds, Good: true} }
-	fails := func(seconds int) legPlan { return legPlan{Seconds: seconds} }
+	good := func(seconds int) requestPlan { return requestPlan{Seconds: seconds, Good: true} }
+	fails := func(seconds int) requestPlan { return requestPlan{Seconds: seconds} }
 	for name, tt := range map[string]struct {
-		plans                 []legPlan
-		denials               int
-		winner, seconds, legs int
+		plans                     []requestPlan
+		denials                   int
+		winner, seconds, requests int
 	}{
-		"a prompt original gets no hedge":       {plans: []legPlan{good(0), good(0)}, legs: 1},
-		"nor does a prompt failure":             {plans: []legPlan{fails(0), good(0)}, legs: 1},
-		"a hedge wins":                          {plans: []legPlan{hangs, good(2)}, winner: 1, seconds: 3, legs: 2},
-		"the original wins":                     {plans: []legPlan{good(2), hangs}, seconds: 2, legs: 2},
-		"a third try wins":                      {plans: []legPlan{hangs, hangs, good(1)}, winner: 2, seconds: 3, legs: 3},
-		"a failed hedge beats no original":      {plans: []legPlan{good(9), fails(1)}, seconds: 9, legs: 2},
-		"a failed original beats no hedge":      {plans: []legPlan{fails(2), good(8)}, winner: 1, seconds: 9, legs: 2},
-		"of failures the original's is kept":    {plans: []legPlan{fails(2), fails(8)}, seconds: 9, legs: 2},
-		"a failed original outwaits no hang":    {plans: []legPlan{fails(2), hangs}, seconds: 12, legs: 2},
-		"a late good hedge is discarded":        {plans: []legPlan{good(2), {8, true, true}}, seconds: 2, legs: 2},
-		"a late good original is discarded":     {plans: []legPlan{{3, true, true}, good(1)}, winner: 1, seconds: 3, legs: 2},
-		"a denied hedge is asked about again":   {plans: []legPlan{hangs, good(1)}, denials: 3, winner: 1, seconds: 5, legs: 2},
-		"there are never more than MaxLegs out": {plans: slices.Repeat([]legPlan{hangs}, 9), seconds: 3600 + MaxLegs - 1, legs: MaxLegs},
+		"a prompt original gets no hedge":       {plans: []requestPlan{good(0), good(0)}, requests: 1},
+		"nor does a prompt failure":             {plans: []requestPlan{fails(0), good(0)}, requests: 1},
+		"a hedge wins":                          {plans: []requestPlan{hangs, good(2)}, winner: 1, seconds: 3, requests: 2},
+		"the original wins":                     {plans: []requestPlan{good(2), hangs}, seconds: 2, requests: 2},
+		"a second hedge wins":                   {plans: []requestPlan{hangs, hangs, good(1)}, winner: 2, seconds: 3, requests: 3},
+		"a failed hedge beats no original":      {plans: []requestPlan{good(9), fails(1)}, seconds: 9, requests: 2},
+		"a failed original beats no hedge":      {plans: []requestPlan{fails(2), good(8)}, winner: 1, seconds: 9, requests: 2},
+		"of failures the original's is kept":    {plans: []requestPlan{fails(2), fails(8)}, seconds: 9, requests: 2},
+		"a failed original outwaits no hang":    {plans: []requestPlan{fails(2), hangs}, seconds: 12, requests: 2},
+		"a late good hedge is discarded":        {plans: []requestPlan{good(2), {8, true, true}}, seconds: 2, requests: 2},
+		"a late good original is discarded":     {plans: []requestPlan{{3, true, true}, good(1)}, winner: 1, seconds: 3, requests: 2},
+		"a denied hedge is asked about again":   {plans: []requestPlan{hangs, good(1)}, denials: 3, winner: 1, seconds: 5, requests: 2},
+		"there are never more than MaxLegs out": {plans: slices.Repeat([]requestPlan{hangs}, 9), seconds: 3600 + MaxLegs - 1, requests: MaxLegs},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -122,7 +122,7 @@ func TestRace(t *testing.T) {
 				winner, took := s.race(t.Context(), t, time.Second)
 				assert.Equal(t, tt.winner, winner)
 				assert.EqualValues(t, tt.seconds, took.Seconds())
-				assert.Len(t, s.contexts, tt.legs)
+				assert.Len(t, s.contexts, tt.requests)
 			})
 		})
 	}
@@ -130,7 +130,7 @@ func TestRace(t *testing.T) {
 
 func TestNoDelayMeansNoHedge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &script{plans: []legPlan{hangs, {Good: true}}}
+		s := &script{plans: []requestPlan{hangs, {Good: true}}}
 		s.race(t.Context(), t, 0)
 		assert.Len(t, s.contexts, 1)
 	})
@@ -140,7 +140,7 @@ func TestCancellingEndsEveryLegAndStartsNoMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 1500*time.Millisecond)
 		defer cancel()
-		s := &script{plans: []legPlan{{Seconds: 4, Deaf: true}, hangs, {Good: true}}}
+		s := &script{plans: []requestPlan{{Seconds: 4, Deaf: true}, hangs, {Good: true}}}
 		winner, took := s.race(ctx, t, time.Second)
 		assert.Zero(t, winner)
 		assert.Equal(t, 4*time.Second, took)
@@ -148,19 +148,19 @@ func TestCancellingEndsEveryLegAndStartsNoMore(t *testing.T) {
 	})
 }
 
-// Whole seconds make legs end at the moment that others end or start.
+// Whole seconds make requests end at the moment that others end or start.
 func TestRandomRacesReturnAGoodResultIfThereIsOne(t *testing.T) {
-	plan := rapid.Custom(func(t *rapid.T) legPlan {
-		return legPlan{rapid.IntRange(0, 5).Draw(t, "seconds"), rapid.Bool().Draw(t, "good"), rapid.Bool().Draw(t, "deaf")}
+	plan := rapid.Custom(func(t *rapid.T) requestPlan {
+		return requestPlan{rapid.IntRange(0, 5).Draw(t, "seconds"), rapid.Bool().Draw(t, "good"), rapid.Bool().Draw(t, "deaf")}
 	})
 	for seed := range 500 {
 		synctest.Test(t, func(t *testing.T) {
 			s := &script{plans: rapid.SliceOfN(plan, MaxLegs, MaxLegs).Example(seed)}
 			winner, _ := s.race(t.Context(), t, time.Second)
-			for leg := range s.contexts {
-				if s.plans[leg].Good {
+			for request := range s.contexts {
+				if s.plans[request].Good {
 					require.True(t, s.plans[winner].Good, "%v", s.plans)
-					require.LessOrEqual(t, winner+s.plans[winner].Seconds, leg+s.plans[leg].Seconds, "%v", s.plans)
+					require.LessOrEqual(t, winner+s.plans[winner].Seconds, request+s.plans[request].Seconds, "%v", s.plans)
 				}
 			}
 		})

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// AWS's delays: a second try after 2 s, and a third 4 s later.
+	// AWS's delays: a hedge after 2 s, and another 4 s later.
 	documentedDelay = 2 * time.Second
 
-	// Below shortestDelay a hedge would answer the scheduler's noise.
+	// Below shortestDelay a hedge would be set off by the scheduler's noise.
 	shortestDelay = 10 * time.Millisecond
 
 	// A first guess needs roughSamples, and a percentile warmSamples.
@@ -23,7 +23,7 @@ const (
 
 	// calmShare of healthy requests are hedged. Once stragglerShare of all
 	// requests prove to be stragglers, hedges rise to eagerShare in all: each
-	// straggler is then rescued sooner.
+	// straggler is then hedged sooner.
 	calmShare      = 0.009
 	stragglerShare = 0.004
 	eagerShare     = 0.037
@@ -53,8 +53,8 @@ type Trigger struct {
 	recent    []float64
 }
 
-// Delay returns the time between the start of the previous leg and the start of
-// leg number hedge, which counts from 1. It is false if there is no such leg.
+// Delay returns the time between the start of the previous request and the start
+// of a hedge, which counts from 1. It is false if there is no such hedge.
 func (t *Trigger) Delay(hedge int) (time.Duration, bool) {
 	delay := time.Duration(t.delay.Load())
 	cold := delay == 0
@@ -69,15 +69,15 @@ func (t *Trigger) Delay(hedge int) (time.Duration, bool) {
 	case hedge <= 2:
 		return delay, true
 	}
-	// Three quick tries that all hang suggest an outage, which takes longer to pass.
+	// Three quick requests that all hang suggest an outage, which takes longer to pass.
 	return max(4*delay, documentedDelay) << (2 * (hedge - 3)), true
 }
 
 // Median returns the usual latency, or zero while it is unknown.
 func (t *Trigger) Median() time.Duration { return time.Duration(t.median.Load()) }
 
-// Observe learns from a first leg. beaten says that a hedge won, and that the
-// leg was cancelled at this latency.
+// Observe learns from an original request. beaten says that a hedge won, and that
+// the original was cancelled at this latency.
 func (t *Trigger) Observe(latency time.Duration, beaten bool) {
 	position := positionOf(latency)
 	t.mu.Lock()
@@ -128,7 +128,7 @@ func (t *Trigger) estimateLocked() {
 	}
 	t.unseen = 0
 
-	// The quartiles give the body's spread, whatever the stragglers do.
+	// The quartiles give the healthy requests' spread, whatever the stragglers do.
 	middle := t.all.position(t.count / 2)
 	sigma := max((t.all.position(t.count*3/4)-t.all.position(t.count/4))/1.349, 1)
 	t.low, t.high = middle-max(1.5*sigma, binsPerOctave/2), middle+max(1.5*sigma, binsPerOctave/2)
@@ -148,7 +148,7 @@ func (t *Trigger) estimateLocked() {
 	t.delay.Store(int64(max(delay, shortestDelay)))
 }
 
-// fence is the position past which a latency does not belong to the healthy body.
+// fence is the position past which a latency is a straggler's.
 func fence(middle, sigma float64) float64 { return middle + max(4*sigma, binsPerOctave) }
 
 // learnedLocked returns a percentile of the healthy requests alone. A percentile
@@ -158,7 +158,7 @@ func (t *Trigger) learnedLocked(middle, sigma float64) float64 {
 	calm := t.finished.position(healthy * (1 - calmShare))
 
 	// Hedges also beat some healthy requests, the more so the wider the spread,
-	// so the tail must be heavier than a lognormal body would make it, too.
+	// so the tail must be heavier than a lognormal spread would make it, too.
 	stragglers := t.count - healthy
 	expected := t.count * math.Erfc((calm-middle)/sigma/math.Sqrt2) / 2
 	excess := t.count - t.all.below(calm) - expected

@@ -42,8 +42,8 @@ func (s *service) serve(trigger *Trigger, requests int) (hedged float64) {
 		latency, beaten := s.latency(), false
 		if delay, ok := trigger.Delay(1); ok && latency > delay {
 			hedged++
-			if twin := delay + s.latency(); twin < latency {
-				latency, beaten = twin, true
+			if hedge := delay + s.latency(); hedge < latency {
+				latency, beaten = hedge, true
 			}
 		}
 		trigger.Observe(latency, beaten)

@@ -127,8 +127,8 @@ func TestS3HedgesAWriteThatHangs(t *testing.T) {
 		putObject(t, c.Client, bucket, awkwardKey, data)
 
 		requireObject(t, newS3(b.direct()), bucket, awkwardKey, data)
-		twin := c.requireFreshSecond(t, "PutObject")
-		assert.NotEmpty(t, twin.Header.Get("X-Amz-Trailer"), "the server should have had a checksum to verify")
+		hedge := c.requireFreshSecond(t, "PutObject")
+		assert.NotEmpty(t, hedge.Header.Get("X-Amz-Trailer"), "the server should have had a checksum to verify")
 		assert.EqualValues(t, 1, c.keel.Report().S3.HedgesWon)
 	})
 }

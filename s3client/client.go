@@ -3,19 +3,18 @@
 // A slow read is hedged on a fresh connection to another address. A download
 // that stalls, breaks or crawls continues by range, and an upload that does so
 // before its last byte is sent again. A SlowDown slows its own prefix, or the
-// whole bucket if it names KMS.
+// whole S3 bucket if it names KMS.
 package s3client
 
 import (
 	"fmt"
-	"maps"
 	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/evenkeel-go/evenkeel/internal/bounded"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/prefixes"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/report"
@@ -45,11 +44,16 @@ func Report(client *s3.Client) report.Report {
 type Middleware struct {
 	settings Settings
 	service  engine.Service
-	buckets  *bounded.Map[string, *bucketLimits]
+	limits   *prefixes.Limits
 	classes  classes
-	twins    twins
-	replay   atomic.Int64 // bytes in replay buffers
+	counts   counts
 
+	// For hedged writes.
+	heldKeys    heldKeys
+	copiedBytes atomic.Int64
+}
+
+type counts struct {
 	calls, hedgesSent, hedgesWon, hedgesDenied, resumes, uploadsCut atomic.Int64
 }
 
@@ -73,35 +77,33 @@ func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
 		return nil, err
 	}
 	s.fillDefaults()
-	s.KMSRates = maps.Clone(s.KMSRates)
+	service := e.Service(s3.ServiceID)
 	return &Middleware{
-		settings: s, service: e.Service(s3.ServiceID),
-		buckets: bounded.NewMap[string, *bucketLimits](mostBuckets), classes: newClasses(s.Hedging),
+		settings: s, service: service, limits: prefixes.New(service, s.KMSRates), classes: newClasses(s.Hedging),
+		heldKeys: heldKeys{keys: map[objectName]*heldKey{}},
 	}, nil
 }
 
 // Apply installs the middleware. Pass it to s3.New or s3.NewFromConfig.
 func (m *Middleware) Apply(o *s3.Options) {
-	network := newNetwork(m, &o.HTTPClient)
+	connections := newConnections(&o.HTTPClient, m.settings.DialByName)
 	hooks := sdkshim.Hooks{APIOptions: &o.APIOptions, Retryer: &o.Retryer, Credentials: &o.Credentials, MeterProvider: &o.MeterProvider}
 	m.service.Install(hooks, func(client *engine.Client) *engine.Step {
-		c := &call{Middleware: m, client: client, network: network}
+		c := &call{shared: m, client: client, connections: connections}
 		c.step.Policy = c
 		return &c.step
 	}).Reporter = m.Report
 }
 
-// Report returns a snapshot of the hedges, the repairs and the limits in force.
+// Report returns a snapshot of the hedges, the resumes and the limits in force.
 func (m *Middleware) Report() report.Report {
 	out := m.service.Report()
-	for _, limits := range m.buckets.Snapshot() {
-		out.Buckets = append(out.Buckets, limits.rows()...)
-	}
-	if calls := m.calls.Load(); calls > 0 {
+	out.Buckets = append(out.Buckets, m.limits.Rows()...)
+	if calls := m.counts.calls.Load(); calls > 0 {
 		out.S3 = &report.S3{
 			Policy: m.settings.Hedging.String(), Calls: calls,
-			HedgesSent: m.hedgesSent.Load(), HedgesWon: m.hedgesWon.Load(), HedgesDenied: m.hedgesDenied.Load(),
-			Resumes: m.resumes.Load(), UploadsCut: m.uploadsCut.Load(),
+			HedgesSent: m.counts.hedgesSent.Load(), HedgesWon: m.counts.hedgesWon.Load(), HedgesDenied: m.counts.hedgesDenied.Load(),
+			Resumes: m.counts.resumes.Load(), UploadsCut: m.counts.uploadsCut.Load(),
 			Delays: m.classes.delays(),
 		}
 	}

@@ -1,13 +1,14 @@
 package s3client
 
 import (
-	"errors"
 	"fmt"
+
+	"github.com/evenkeel-go/evenkeel/internal/throughput"
 )
 
 // ErrStalled is in the chain of an error for a transfer that stopped moving and
-// could not be repaired, or a read that was never answered.
-var ErrStalled = errors.New("evenkeel: the transfer stalled")
+// could not be resumed or sent again, or a read that was never answered.
+var ErrStalled = throughput.ErrStalled
 
 // ObjectChangedError comes from reading a GetObject body that was interrupted,
 // when the object has been overwritten or deleted since. All the bytes read
@@ -48,8 +49,8 @@ func (e *ResumeError) Error() string {
 func (e *ResumeError) Unwrap() error { return e.Err }
 
 // UnsettledWriteError refuses a write or delete, without sending it, because the
-// twin of an earlier hedged PutObject to the same key was sent and never
-// answered. That twin could still commit, and undo this write.
+// loser of an earlier hedged PutObject to the same key was sent and never
+// answered. That request could still commit, and undo this write.
 type UnsettledWriteError struct {
 	Bucket, Key string
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/s3client"
 )
 
-func TestColdClientTriesAtTwoAndSixSeconds(t *testing.T) {
+func TestColdClientHedgesAtTwoAndSixSeconds(t *testing.T) {
 	for _, policy := range []hedging.Policy{hedging.Learned, hedging.Documented} {
 		t.Run(policy.String(), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -58,7 +58,7 @@ func TestHeadsAndListingsAreHedged(t *testing.T) {
 			requests = r.script(fault)
 			out, err := r.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: aws.String(bucket)})
 			require.NoError(t, err)
-			assert.Len(t, out.Contents, 1, "two legs must not write into one output")
+			assert.Len(t, out.Contents, 1, "two requests must not write into one output")
 			require.Len(t, requests(), 2)
 			assert.Equal(t, 1, requests()[1].Conn.Request)
 		}
@@ -94,7 +94,7 @@ func TestCallsThatAreNotHedged(t *testing.T) {
 	})
 }
 
-func TestFailureNeverBeatsARunningLeg(t *testing.T) {
+func TestFailureNeverBeatsARunningRequest(t *testing.T) {
 	slow := sim.S3Fault{Delay: 3 * time.Second}
 	forbidden := &sim.APIError{Status: 403, Code: "AccessDenied"}
 	for name, faults := range map[string][]sim.S3Fault{
@@ -180,7 +180,7 @@ func TestListingThatKeepsMovingIsNotAStall(t *testing.T) {
 	})
 }
 
-func TestCancellingEndsEveryLeg(t *testing.T) {
+func TestCancellingEndsEveryRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.setPlan(always(hang))
@@ -197,7 +197,7 @@ func TestCancellingEndsEveryLeg(t *testing.T) {
 func TestWinnersBodyStreamsToItsEnd(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		for winner := range 3 {
-			t.Run(fmt.Sprintf("http2=%v/leg %d wins", http2, winner), func(t *testing.T) {
+			t.Run(fmt.Sprintf("http2=%v/request %d wins", http2, winner), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					r := newRigOn(t, sim.ServerOptions{Addresses: 4, HTTP2: http2})
 					want := r.seed("k", 8*mib)
@@ -239,7 +239,7 @@ func warmRig(t *testing.T, fixedOrder bool, optFns ...func(*s3client.Options)) (
 	return r, random
 }
 
-func TestStragglersAreRescuedWithinTheBudget(t *testing.T) {
+func TestStragglersAreHedgedWithinTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, random := warmRig(t, false)
 		r.setPlan(healthy(random, 1, func(sim.S3Request) bool { return random.Chance(0.02) }))

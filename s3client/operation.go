@@ -1,26 +1,31 @@
 package s3client
 
 import (
+	"cmp"
 	"net/url"
 	"strconv"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
 // kind says what may be done with an operation.
 type kind int
 
 const (
-	download  kind = iota // hedged, and its body is resumed
-	smallRead             // hedged, with its whole reply
-	put                   // cut if it stalls; hedged on request
-	upload                // cut if it stalls
-	write                 // only paced
+	getObject  kind = iota // hedged, and its body is resumed
+	smallRead              // hedged, with its whole reply
+	putObject              // cut if it stalls; hedged on request
+	uploadPart             // cut if it stalls
+	write                  // only paced
 )
 
-func (k kind) reads() bool { return k == download || k == smallRead }
+func (k kind) reads() bool   { return k == getObject || k == smallRead }
+func (k kind) uploads() bool { return k == putObject || k == uploadPart }
 
 // operation is what Evenkeel needs to know of a call's input.
 type operation struct {
@@ -34,105 +39,59 @@ type operation struct {
 	// conditional writes can be refused because of their own earlier attempt.
 	conditional bool
 
-	// changes lists the keys that a late twin must not overwrite afterwards.
+	// changes lists the keys that a late hedged write must not overwrite afterwards.
 	changes []string
 }
 
-// operationOf is the allow-list: any other operation is left to the SDK.
-func operationOf(input any) (operation, bool) {
+// traits are what an operation's name tells.
+type traits struct {
+	kind    kind
+	changes bool // the object at its key
+}
+
+// operations is the allow-list: any other operation is left to the SDK.
+var operations = map[string]traits{
+	"GetObject": {kind: getObject}, "HeadObject": {kind: smallRead}, "HeadBucket": {kind: smallRead},
+	"GetObjectAttributes": {kind: smallRead}, "GetObjectTagging": {kind: smallRead}, "GetObjectAcl": {kind: smallRead},
+	"GetObjectLegalHold": {kind: smallRead}, "GetObjectRetention": {kind: smallRead},
+	"ListBuckets": {kind: smallRead}, "ListObjects": {kind: smallRead}, "ListObjectsV2": {kind: smallRead},
+	"ListObjectVersions": {kind: smallRead}, "ListMultipartUploads": {kind: smallRead}, "ListParts": {kind: smallRead},
+
+	"CreateMultipartUpload": {kind: write}, "UploadPart": {kind: uploadPart}, "UploadPartCopy": {kind: write},
+	"AbortMultipartUpload": {kind: write}, "CompleteMultipartUpload": {write, true}, "RestoreObject": {kind: write},
+	"PutObject": {putObject, true}, "CopyObject": {write, true}, "RenameObject": {write, true},
+	"DeleteObject": {write, true}, "DeleteObjects": {kind: write},
+	"PutObjectTagging": {write, true}, "DeleteObjectTagging": {write, true}, "PutObjectAcl": {write, true},
+	"PutObjectLegalHold": {write, true}, "PutObjectRetention": {write, true},
+}
+
+func operationOf(name string, input any) (operation, bool) {
+	t, known := operations[name]
+	op := operation{kind: t.kind, size: -1, fixedSize: name == "HeadObject"}
+	if op.bucket, op.key = sdkshim.BucketAndKey(input); t.changes {
+		op.changes = []string{op.key}
+	}
 	switch in := input.(type) {
 	case *s3.GetObjectInput:
-		op := newOperation(download, in.Bucket, in.Key)
 		op.size = rangeLength(aws.ToString(in.Range))
 		op.fixedSize = op.size >= 0 || in.PartNumber != nil
-		return op, true
-	case *s3.HeadObjectInput:
-		op := newOperation(smallRead, in.Bucket, in.Key)
-		op.fixedSize = true
-		return op, true
-	case *s3.HeadBucketInput:
-		return newOperation(smallRead, in.Bucket, nil), true
-	case *s3.GetObjectAttributesInput:
-		return newOperation(smallRead, in.Bucket, in.Key), true
-	case *s3.GetObjectTaggingInput:
-		return newOperation(smallRead, in.Bucket, in.Key), true
-	case *s3.GetObjectAclInput:
-		return newOperation(smallRead, in.Bucket, in.Key), true
-	case *s3.GetObjectLegalHoldInput:
-		return newOperation(smallRead, in.Bucket, in.Key), true
-	case *s3.GetObjectRetentionInput:
-		return newOperation(smallRead, in.Bucket, in.Key), true
-	case *s3.ListBucketsInput:
-		return newOperation(smallRead, nil, nil), true
-	case *s3.ListObjectsInput:
-		return newOperation(smallRead, in.Bucket, in.Prefix), true
-	case *s3.ListObjectsV2Input:
-		return newOperation(smallRead, in.Bucket, in.Prefix), true
-	case *s3.ListObjectVersionsInput:
-		return newOperation(smallRead, in.Bucket, in.Prefix), true
-	case *s3.ListMultipartUploadsInput:
-		return newOperation(smallRead, in.Bucket, in.Prefix), true
-	case *s3.ListPartsInput:
-		return newOperation(smallRead, in.Bucket, in.Key), true
-	}
-	return writeOperationOf(input)
-}
-
-func writeOperationOf(input any) (operation, bool) {
-	switch in := input.(type) {
 	case *s3.PutObjectInput:
-		return change(put, in.Bucket, in.Key, in.IfMatch != nil || in.IfNoneMatch != nil || in.WriteOffsetBytes != nil), true
-	case *s3.UploadPartInput:
-		return newOperation(upload, in.Bucket, in.Key), true
-	case *s3.UploadPartCopyInput:
-		return newOperation(write, in.Bucket, in.Key), true
-	case *s3.CreateMultipartUploadInput:
-		return newOperation(write, in.Bucket, in.Key), true
-	case *s3.AbortMultipartUploadInput:
-		return newOperation(write, in.Bucket, in.Key), true
-	case *s3.RestoreObjectInput:
-		return newOperation(write, in.Bucket, in.Key), true
+		op.conditional = in.IfMatch != nil || in.IfNoneMatch != nil || in.WriteOffsetBytes != nil
 	case *s3.CompleteMultipartUploadInput:
-		return change(write, in.Bucket, in.Key, in.IfMatch != nil || in.IfNoneMatch != nil), true
+		op.conditional = in.IfMatch != nil || in.IfNoneMatch != nil
 	case *s3.CopyObjectInput:
-		return change(write, in.Bucket, in.Key, in.IfMatch != nil || in.IfNoneMatch != nil), true
+		op.conditional = in.IfMatch != nil || in.IfNoneMatch != nil
 	case *s3.DeleteObjectInput:
-		return change(write, in.Bucket, in.Key, in.IfMatch != nil), true
-	case *s3.PutObjectTaggingInput:
-		return change(write, in.Bucket, in.Key, false), true
-	case *s3.DeleteObjectTaggingInput:
-		return change(write, in.Bucket, in.Key, false), true
-	case *s3.PutObjectAclInput:
-		return change(write, in.Bucket, in.Key, false), true
-	case *s3.PutObjectLegalHoldInput:
-		return change(write, in.Bucket, in.Key, false), true
-	case *s3.PutObjectRetentionInput:
-		return change(write, in.Bucket, in.Key, false), true
+		op.conditional = in.IfMatch != nil
 	case *s3.RenameObjectInput:
-		op := change(write, in.Bucket, in.Key, false)
 		op.changes = append(op.changes, renamedKeys(op.bucket, aws.ToString(in.RenameSource))...)
-		return op, true
 	case *s3.DeleteObjectsInput:
-		op := newOperation(write, in.Bucket, nil)
-		if in.Delete != nil && len(in.Delete.Objects) > 0 {
-			for _, object := range in.Delete.Objects {
-				op.changes = append(op.changes, aws.ToString(object.Key))
-			}
+		for _, object := range cmp.Or(in.Delete, new(types.Delete)).Objects {
+			op.changes = append(op.changes, aws.ToString(object.Key))
 			op.key = op.changes[0]
 		}
-		return op, true
 	}
-	return operation{}, false
-}
-
-func newOperation(k kind, bucket, key *string) operation {
-	return operation{kind: k, bucket: aws.ToString(bucket), key: aws.ToString(key), size: -1}
-}
-
-func change(k kind, bucket, key *string, conditional bool) operation {
-	op := newOperation(k, bucket, key)
-	op.conditional, op.changes = conditional, []string{op.key}
-	return op
+	return op, known
 }
 
 // renamedKeys returns the keys that a URL-encoded source, with or without its bucket, can mean.
@@ -147,15 +106,9 @@ func rangeLength(header string) int64 {
 	if lastText == "" {
 		return -1
 	}
-	last, err := strconv.ParseInt(lastText, 10, 64)
-	if err != nil {
-		return -1
-	}
-	if firstText == "" {
-		return last
-	}
-	first, err := strconv.ParseInt(firstText, 10, 64)
-	if err != nil || last < first {
+	first, firstErr := strconv.ParseInt(cmp.Or(firstText, "1"), 10, 64) // the last n bytes are as many as 1 to n
+	last, lastErr := strconv.ParseInt(lastText, 10, 64)
+	if firstErr != nil || lastErr != nil || last < first {
 		return -1
 	}
 	return last - first + 1

@@ -20,16 +20,17 @@ type Options struct {
 // Settings holds the options that are particular to S3.
 type Settings struct {
 	// Hedging chooses when slow requests are hedged. With hedging.Off, broken
-	// and stalled transfers are still repaired. EVENKEEL_HEDGING.
+	// and stalled transfers are still resumed or sent again. EVENKEEL_HEDGING.
 	Hedging hedging.Policy
 
 	// HedgeWrites also hedges PutObject. Use it only for keys that are written
-	// once: a losing twin may still commit, after the call has returned. This
-	// process's later writes of the key wait for the twin; other processes do not.
+	// once: the losing request may still commit, after the call has returned. This
+	// process's later writes of the key wait for the loser; other processes do not.
 	HedgeWrites bool
 
-	// TwinWatch is how long a fully sent twin is waited for. After that, later
-	// writes of its key fail with an [UnsettledWriteError]. Zero means 30 seconds.
+	// TwinWatch is how long a hedged write's fully sent loser is waited for.
+	// After that, later writes of its key fail with an [UnsettledWriteError].
+	// Zero means 30 seconds.
 	TwinWatch time.Duration
 
 	// MaxReplayBytes and MaxTotalReplayBytes cap the memory that hedged writes
@@ -38,7 +39,7 @@ type Settings struct {
 	MaxReplayBytes, MaxTotalReplayBytes int64
 
 	// StallTimeout is how long a transfer may move no byte, in spite of all
-	// repairs, before it fails with [ErrStalled], and how long each try of a read
+	// resumes, before it fails with [ErrStalled], and how long each request of a read
 	// may go unanswered. Zero means one minute.
 	StallTimeout time.Duration
 

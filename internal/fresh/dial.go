@@ -11,8 +11,8 @@ import (
 
 type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
-// mostAddressTries bounds the addresses tried before the host name itself.
-const mostAddressTries = 2
+// mostAddressesDialled bounds the addresses tried before the host name itself.
+const mostAddressesDialled = 2
 
 func dialerOf(t *http.Transport, readTimeout time.Duration) dialFunc {
 	dial := dialFunc(t.DialContext)
@@ -39,28 +39,28 @@ func (h *Host) dial(ctx context.Context, network, address string) (net.Conn, err
 	if _, err := netip.ParseAddr(name); err == nil || address != h.address || h.template.ByName {
 		return h.userDial(ctx, network, address) // an address already, or a proxy
 	}
-	o, ok := ctx.Value(orderKey{}).(*order)
+	plan, ok := ctx.Value(dialPlanKey{}).(*dialPlan)
 	if !ok {
-		o = &order{watch: new(Watch)}
+		plan = &dialPlan{watch: new(Watch)}
 	}
 
 	addrs, conn, err := h.lookUp(ctx, network, name)
 	if conn != nil || err != nil {
 		return conn, err
 	}
-	avoid := slices.Clone(o.avoid)
-	for range min(len(addrs), mostAddressTries) {
-		addr := h.standings.choose(addrs, avoid)
-		o.watch.reach(Dialling, addr)
+	avoid := slices.Clone(plan.avoid)
+	for range min(len(addrs), mostAddressesDialled) {
+		addr := h.choose(addrs, avoid)
+		plan.watch.reach(Dialling, addr)
 		conn, err := h.userDial(ctx, network, net.JoinHostPort(addr.String(), port))
 		if err == nil || ctx.Err() != nil {
 			return conn, err
 		}
-		h.standings.failed(addr, time.Now())
+		h.Failed(addr, time.Now())
 		avoid = append(avoid, addr)
 	}
 	// The dialer may accept only names, or reach only the other IP family.
-	o.watch.reach(Dialling, netip.Addr{})
+	plan.watch.reach(Dialling, netip.Addr{})
 	return h.userDial(ctx, network, address)
 }
 

@@ -34,8 +34,8 @@ type Template struct {
 	ByName bool
 }
 
-// detourIdle is how long the detour keeps a connection that nobody uses.
-const detourIdle = 5 * time.Second
+// idleTimeout is how long the pool of [Host.Detour] keeps a connection that nobody uses.
+const idleTimeout = 5 * time.Second
 
 // Host makes connections to one scheme, host and port. It is safe for
 // concurrent use, and what it opens closes by itself within seconds.
@@ -47,9 +47,9 @@ type Host struct {
 	transport *http.Transport // makes single connections; its pool is unused
 	detour    http.Client
 
-	lookups   lookups
-	standings standings
-	spares    spares
+	lookups lookups
+	health
+	spares spares
 }
 
 // NewHost derives a Host from the template for the URL's endpoint.
@@ -64,6 +64,7 @@ func NewHost(template *Template, endpoint *url.URL) *Host {
 		address:  net.JoinHostPort(endpoint.Hostname(), cmp.Or(endpoint.Port(), defaultPort)),
 		userDial: dialerOf(template.Transport, template.ReadTimeout),
 		detour:   template.Client,
+		health:   health{byAddr: map[netip.Addr]addressRecord{}, late: map[netip.Addr]int{}},
 	}
 	h.detour.Transport, h.transport = h.cloneTransport(), h.cloneTransport()
 	// With a limit, net/http panics when a connection from NewClientConn closes.
@@ -73,7 +74,7 @@ func NewHost(template *Template, endpoint *url.URL) *Host {
 
 func (h *Host) cloneTransport() *http.Transport {
 	t := h.template.Transport.Clone()
-	t.DialContext, t.IdleConnTimeout = h.dial, detourIdle
+	t.DialContext, t.IdleConnTimeout = h.dial, idleTimeout
 	if t.TLSClientConfig != nil && slices.Contains(t.TLSClientConfig.NextProtos, "h2") {
 		// The clone must offer HTTP/2 as the original does, from a pool of its own.
 		t.TLSNextProto, t.ForceAttemptHTTP2 = nil, true
@@ -85,8 +86,8 @@ func (h *Host) cloneTransport() *http.Transport {
 	if proxy := t.Proxy; proxy != nil {
 		t.Proxy = func(req *http.Request) (*url.URL, error) {
 			// NewClientConn asks about a made-up request that has no port or path.
-			if order, ok := req.Context().Value(orderKey{}).(*order); ok {
-				req = order.request
+			if plan, ok := req.Context().Value(dialPlanKey{}).(*dialPlan); ok {
+				req = plan.request
 			}
 			return proxy(req)
 		}
@@ -94,14 +95,14 @@ func (h *Host) cloneTransport() *http.Transport {
 	return t
 }
 
-// order is what a dial needs to know about the connection that is wanted.
-type order struct {
+// dialPlan is what a dial needs to know about the connection that is wanted.
+type dialPlan struct {
 	request *http.Request
 	avoid   []netip.Addr
 	watch   *Watch
 }
 
-type orderKey struct{}
+type dialPlanKey struct{}
 
 // Client returns a client for one request, which goes out on a connection that
 // has never been used, and not to an address in avoid if there is another. The
@@ -126,7 +127,7 @@ func (s *singleUse) RoundTrip(req *http.Request) (*http.Response, error) {
 	conn, addr := h.takeSpare(s.avoid)
 	if conn == nil {
 		var err error
-		if conn, err = h.connect(req.Context(), &order{request: req, avoid: s.avoid, watch: s.watch}); err != nil {
+		if conn, err = h.connect(req.Context(), &dialPlan{request: req, avoid: s.avoid, watch: s.watch}); err != nil {
 			if req.Body != nil {
 				_ = req.Body.Close()
 			}
@@ -141,15 +142,15 @@ func (s *singleUse) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // connect dials on a goroutine of its own, as net/http's pool does, because the
 // user's dialer may ignore the context.
-func (h *Host) connect(ctx context.Context, o *order) (*http.ClientConn, error) {
+func (h *Host) connect(ctx context.Context, plan *dialPlan) (*http.ClientConn, error) {
 	type dialled struct {
 		conn *http.ClientConn
 		err  error
 	}
-	o.watch.reach(Dialling, netip.Addr{})
+	plan.watch.reach(Dialling, netip.Addr{})
 	result := make(chan dialled)
 	go func() {
-		conn, err := h.transport.NewClientConn(context.WithValue(ctx, orderKey{}, o), h.url.Scheme, h.address)
+		conn, err := h.transport.NewClientConn(context.WithValue(ctx, dialPlanKey{}, plan), h.url.Scheme, h.address)
 		select {
 		case result <- dialled{conn, err}:
 		case <-ctx.Done():
@@ -167,33 +168,18 @@ func (h *Host) connect(ctx context.Context, o *order) (*http.ClientConn, error) 
 }
 
 // Detour returns a pooling client that avoids the slow addresses, for as long
-// as there are any and DNS offers others. Otherwise it returns nil. The user's
+// as there are any and DNS offers others. Otherwise, and on a nil Host, it returns nil.
+// The user's
 // own pool would keep dialling whichever address DNS lists first.
 func (h *Host) Detour() *http.Client {
-	if !h.standings.anySlow() || !slices.ContainsFunc(h.lookups.latest(), func(a netip.Addr) bool { return !h.standings.isSlow(a) }) {
+	if h == nil || !h.anySlow() || !slices.ContainsFunc(h.lookups.latest(), func(a netip.Addr) bool { return !h.isSlow(a) }) {
 		return nil
 	}
 	return &h.detour
 }
 
-// Answered records that an address promptly answered a request that began at started.
-func (h *Host) Answered(addr netip.Addr, started time.Time) { h.standings.answered(addr, started) }
-
-// Failed records that a request to an address broke, or lost to a quick hedge.
-// It tells whether the address now counts as slow.
-func (h *Host) Failed(addr netip.Addr, started time.Time) bool {
-	return h.standings.failed(addr, started)
-}
-
-// Late records that a request to an address is slower than most, until the
-// request calls ended.
-func (h *Host) Late(addr netip.Addr) (ended func()) {
-	h.standings.countLate(addr, 1)
-	return func() { h.standings.countLate(addr, -1) }
-}
-
 // Silent tells whether an address has stopped answering since a request began at
 // started, while DNS offers others.
 func (h *Host) Silent(addr netip.Addr, started time.Time) bool {
-	return len(h.lookups.latest()) > 1 && h.standings.silentSince(addr, started)
+	return len(h.lookups.latest()) > 1 && h.silentSince(addr, started)
 }

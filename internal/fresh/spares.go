@@ -32,7 +32,7 @@ type spares struct {
 	next     int
 }
 
-// takeSpare returns nil if no spare suits. Either way it orders more if they
+// takeSpare returns nil if no spare suits. Either way it dials more if they
 // are in demand.
 func (h *Host) takeSpare(avoid []netip.Addr) (conn *http.ClientConn, addr netip.Addr) {
 	s := &h.spares
@@ -42,7 +42,7 @@ func (h *Host) takeSpare(avoid []netip.Addr) (conn *http.ClientConn, addr netip.
 	defer s.mu.Unlock()
 
 	for i, candidate := range s.ready {
-		suspect := choice && (slices.Contains(avoid, candidate.addr) || h.standings.suspect(candidate.addr))
+		suspect := choice && (slices.Contains(avoid, candidate.addr) || h.suspect(candidate.addr))
 		if !suspect && candidate.conn.Err() == nil && candidate.expiry.Stop() {
 			conn, addr = candidate.conn, candidate.addr
 			s.ready = slices.Delete(s.ready, i, i+1)
@@ -63,8 +63,8 @@ func (h *Host) dialSpare() {
 	ctx, cancel := context.WithTimeout(context.Background(), spareLife)
 	defer cancel()
 	request := &http.Request{Method: http.MethodGet, URL: h.url, Host: h.url.Host, Header: http.Header{}}
-	o := &order{request: request.WithContext(ctx), watch: new(Watch)}
-	conn, err := h.connect(ctx, o)
+	plan := &dialPlan{request: request.WithContext(ctx), watch: new(Watch)}
+	conn, err := h.connect(ctx, plan)
 
 	s := &h.spares
 	s.mu.Lock()
@@ -73,7 +73,7 @@ func (h *Host) dialSpare() {
 	if err != nil {
 		return
 	}
-	made := &spare{conn: conn, addr: o.watch.Addr()}
+	made := &spare{conn: conn, addr: plan.watch.Addr()}
 	s.ready = append(s.ready, made)
 	made.expiry = time.AfterFunc(spareLife, func() {
 		s.mu.Lock()

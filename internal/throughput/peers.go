@@ -18,8 +18,8 @@ type Peers struct {
 	serials uint64
 }
 
-// record holds speeds by the clock, in bytes a second. They understate the
-// network when a caller is slow, so such a caller makes no peer look bad.
+// record holds one transfer's speeds, in bytes a second of elapsed time. A slow
+// caller lowers its own record, which cannot make another transfer look slow.
 type record struct {
 	serial          uint64 // zero when unused
 	overall, lately float64
@@ -47,8 +47,8 @@ func (p *Peers) forget() {
 
 // view is what the other transfers have achieved.
 type view struct {
-	count                 int
-	median, fifthQuantile float64
+	count                   int
+	median, fifthPercentile float64
 
 	// Of those that have reported lately: whether there are any, and the fastest.
 	active  bool
@@ -74,7 +74,7 @@ func (p *Peers) others(serial uint64, since time.Time) view {
 
 	if v.count = len(speeds); v.count > 0 {
 		slices.Sort(speeds)
-		v.median, v.fifthQuantile = speeds[v.count/2], speeds[max((v.count+1)/20-1, 0)]
+		v.median, v.fifthPercentile = speeds[v.count/2], speeds[max((v.count+1)/20-1, 0)]
 	}
 	return v
 }

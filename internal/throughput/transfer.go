@@ -1,8 +1,31 @@
 package throughput
 
-import "time"
+import (
+	"errors"
+	"time"
+)
+
+// ErrStalled is s3client.ErrStalled.
+var ErrStalled = errors.New("evenkeel: the transfer stalled")
+
+// Cause is why a transfer is resumed or cut.
+type Cause string
+
+// The causes, as metrics name them.
+const (
+	Stalled Cause = "stalled"
+	Crawled Cause = "crawled"
+	Broke   Cause = "broke"
+)
 
 const (
+	// AWS's guidance speaks of requests under SmallBytes and over LargeBytes.
+	SmallBytes = 512 << 10
+	LargeBytes = 128_000_000
+
+	// SurelyStalled is the silence that counts as a stall whatever the hedge budget says.
+	SurelyStalled = 5 * time.Second
+
 	// A transfer crawls when it is crawlFactor times slower than the median of
 	// at least fewestPeers, for two windows in a row.
 	crawlFactor = 4
@@ -24,8 +47,8 @@ type Kind struct {
 	// Upload says that a retry starts again from the first byte.
 	Upload bool
 
-	// SlowestTwentieth selects AWS's rule: slower than 95% of the others.
-	SlowestTwentieth bool
+	// Documented adds AWS's rule for transfers over LargeBytes: slower than 95% of the others.
+	Documented bool
 }
 
 // Transfer measures one download or upload. It is not safe for concurrent use.
@@ -41,6 +64,7 @@ type Transfer struct {
 	retried        bool      // and no window has been healthy since
 }
 
+// stretch is a part of a transfer, or all of it so far.
 type stretch struct {
 	start   time.Time
 	bytes   int64
@@ -55,6 +79,7 @@ func speed(bytes int64, d time.Duration) float64 {
 
 // Start begins to measure a transfer of size bytes.
 func (p *Peers) Start(now time.Time, size int64, kind Kind) *Transfer {
+	kind.Documented = kind.Documented && size > LargeBytes
 	t := &Transfer{peers: p, kind: kind, size: size, whole: stretch{start: now}, current: stretch{start: now}}
 	t.fitWindow(p.others(0, now))
 	return t
@@ -109,14 +134,14 @@ func (t *Transfer) Advance(now time.Time, bytes int64, blocked time.Duration) bo
 }
 
 func (t *Transfer) factor() float64 {
-	if t.kind.SlowestTwentieth {
+	if t.kind.Documented {
 		return 1.1
 	}
 	return crawlFactor
 }
 
 func (t *Transfer) isSlow(lately float64, v view) bool {
-	if t.kind.SlowestTwentieth && v.count >= fewestForQuantile && max(lately, t.whole.byNetwork()) < v.fifthQuantile {
+	if t.kind.Documented && v.count >= fewestForQuantile && max(lately, t.whole.byNetwork()) < v.fifthPercentile {
 		return true
 	}
 	return v.count >= fewestPeers && lately*crawlFactor < v.median

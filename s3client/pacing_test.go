@@ -134,16 +134,16 @@ func TestThrottlesPauseHedging(t *testing.T) {
 				} else {
 					r.getJob(t, 1, 1, "a/k")
 				}
-				tries := func(bucket string) int {
+				sent := func(bucket string) int {
 					requests := r.script(slow)
 					_, err := r.get(t.Context(), tt.paused, func(in *s3.GetObjectInput) { in.Bucket = &bucket })
 					require.NoError(t, err)
 					return len(requests())
 				}
-				assert.Equal(t, 1, tries(bucket))
-				assert.Equal(t, 2, tries("elsewhere"))
+				assert.Equal(t, 1, sent(bucket))
+				assert.Equal(t, 2, sent("elsewhere"))
 				time.Sleep(10 * time.Second)
-				assert.Equal(t, 2, tries(bucket))
+				assert.Equal(t, 2, sent(bucket))
 			})
 		})
 	}
@@ -221,7 +221,7 @@ func TestFixedKMSRateCountsHedges(t *testing.T) {
 		assert.Zero(t, refused.Load())
 		assert.Positive(t, r.stats().HedgesSent)
 		assert.EqualValues(t, r.faults.Requests(), r.middleware.Report().Buckets[0].Calls)
-		time.Sleep(time.Minute) // twins end
+		time.Sleep(time.Minute) // losers end
 	})
 }
 

@@ -31,7 +31,7 @@ import (
 )
 
 // hangTwice warms the client a little, so that real time passes quickly, and
-// then returns the requests of a GET whose first two tries hang.
+// then returns the requests of a GET whose first two sent hang.
 func hangTwice(t *testing.T, r *rig) []sim.S3Request {
 	t.Helper()
 	want := r.seed("k", kib)
@@ -46,19 +46,19 @@ func hangTwice(t *testing.T, r *rig) []sim.S3Request {
 	return requests()[:3]
 }
 
-func assertFreshAndElsewhere(t *testing.T, server *sim.Server, tries []sim.S3Request) {
+func assertFreshAndElsewhere(t *testing.T, server *sim.Server, sent []sim.S3Request) {
 	t.Helper()
-	for i := 1; i < len(tries); i++ {
-		try := tries[i]
-		assert.Equal(t, 1, try.Conn.Request, "try %d reused a connection", i)
-		assert.Equal(t, server.Host, try.Conn.ServerName)
-		assert.Equal(t, tries[0].Host, try.Host)
-		for _, earlier := range tries[:i] {
-			assert.NotEqual(t, earlier.Conn.Addr, try.Conn.Addr, "try %d", i)
+	for i := 1; i < len(sent); i++ {
+		request := sent[i]
+		assert.Equal(t, 1, request.Conn.Request, "request %d reused a connection", i)
+		assert.Equal(t, server.Host, request.Conn.ServerName)
+		assert.Equal(t, sent[0].Host, request.Host)
+		for _, earlier := range sent[:i] {
+			assert.NotEqual(t, earlier.Conn.Addr, request.Conn.Addr, "request %d", i)
 		}
 		assert.True(t, slices.ContainsFunc(server.Lookups(), func(at time.Time) bool {
-			return at.After(tries[i-1].Time) && !at.After(try.Time)
-		}), "try %d had no look-up of its own", i)
+			return at.After(sent[i-1].Time) && !at.After(request.Time)
+		}), "request %d had no look-up of its own", i)
 	}
 }
 
@@ -82,9 +82,9 @@ func TestHedgesUseNewConnectionsLookUpsAndAddresses(t *testing.T) {
 				cfg := r.server.Config()
 				cfg.HTTPClient = client(r)
 				r.connect(t, cfg)
-				tries := hangTwice(t, r)
-				assert.Greater(t, tries[0].Conn.Request, 1, "the original keeps the pool")
-				assertFreshAndElsewhere(t, r.server, tries)
+				sent := hangTwice(t, r)
+				assert.Greater(t, sent[0].Conn.Request, 1, "the original keeps the pool")
+				assertFreshAndElsewhere(t, r.server, sent)
 				assert.Empty(t, r.middleware.Report().Notes)
 			})
 		}
@@ -138,11 +138,11 @@ func TestHedgesKeepTheCABundleTheProxyAndTheDialer(t *testing.T) {
 	require.NoError(t, err)
 	r.connect(t, cfg)
 
-	tries := hangTwice(t, r)
-	for _, try := range tries[1:] {
-		assert.Equal(t, 1, try.Conn.Request)
-		assert.Equal(t, r.server.Host, try.Conn.ServerName)
-		assert.Equal(t, tries[0].Host, try.Host)
+	sent := hangTwice(t, r)
+	for _, request := range sent[1:] {
+		assert.Equal(t, 1, request.Conn.Request)
+		assert.Equal(t, r.server.Host, request.Conn.ServerName)
+		assert.Equal(t, sent[0].Host, request.Host)
 	}
 	opened := int64(r.server.Dials())
 	assert.GreaterOrEqual(t, tunnels.Load(), opened)

@@ -13,10 +13,6 @@ import (
 )
 
 const (
-	// AWS's guidance speaks of requests under smallBytes and over largeBytes.
-	smallBytes = 512 << 10
-	largeBytes = 128_000_000
-
 	mostEndpoints = 512
 	mostClasses   = 2048
 )
@@ -29,10 +25,10 @@ type sizeClass struct {
 var sizeClasses = []sizeClass{
 	{0, "any"},
 	{64 << 10, "under 64 KiB"},
-	{smallBytes, "64 to 512 KiB"},
+	{throughput.SmallBytes, "64 to 512 KiB"},
 	{4 << 20, "512 KiB to 4 MiB"},
 	{32 << 20, "4 to 32 MiB"},
-	{largeBytes + 1, "32 MiB to 128 MB"},
+	{throughput.LargeBytes + 1, "32 MiB to 128 MB"},
 	{math.MaxInt64, "over 128 MB"},
 }
 
@@ -61,12 +57,7 @@ func newClasses(policy hedging.Policy) classes {
 }
 
 func sizeClassOf(size int64) int {
-	for i, c := range sizeClasses {
-		if size < c.below {
-			return i
-		}
-	}
-	return len(sizeClasses) - 1
+	return slices.IndexFunc(sizeClasses, func(c sizeClass) bool { return size < c.below || c.below == math.MaxInt64 })
 }
 
 func (c *classes) get(key classKey) *class {

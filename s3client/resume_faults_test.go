@@ -25,7 +25,7 @@ func TestResumeThatGetsNoAnswerIsNotAnEOF(t *testing.T) {
 	})
 }
 
-func TestBreakAfterAFailedRescueAsksAgain(t *testing.T) {
+func TestBreakAfterAFailedResumeAsksAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		want := r.seed("k", 64*kib)

@@ -74,12 +74,12 @@ func TestPausingConsumerIsNotAStall(t *testing.T) {
 }
 
 func TestStallThatEndsFirstKeepsItsConnection(t *testing.T) {
-	for name, rescue := range map[string]sim.S3Fault{"rescue hangs": hang, "rescue is refused": {Error: &sim.APIError{Status: 412, Code: "PreconditionFailed"}}} {
+	for name, resume := range map[string]sim.S3Fault{"resume hangs": hang, "resume is refused": {Error: &sim.APIError{Status: 412, Code: "PreconditionFailed"}}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t)
 				want := r.seed("k", mib)
-				requests := r.script(sim.S3Fault{Reply: sim.BodyFault{At: kib, Stall: 3 * time.Second}}, rescue)
+				requests := r.script(sim.S3Fault{Reply: sim.BodyFault{At: kib, Stall: 3 * time.Second}}, resume)
 				got, err := r.get(t.Context(), "k")
 				require.NoError(t, err)
 				requireBytes(t, want, got)
@@ -241,7 +241,7 @@ func TestServerThatResumesWronglyIsCaught(t *testing.T) {
 	}
 }
 
-func TestCloseAndCancelEndARescue(t *testing.T) {
+func TestCloseAndCancelEndAResume(t *testing.T) {
 	for _, how := range []string{"close", "cancel"} {
 		for name, fault := range map[string]sim.S3Fault{"break": breakAt(kib), "stall": stallAt(kib)} {
 			t.Run(how+" after a "+name, func(t *testing.T) {
@@ -294,7 +294,7 @@ func TestCrawlingDownloadMovesAndASlowLinkIsLeftAlone(t *testing.T) {
 
 				fast.Reply.Rate /= 16
 				r.getJob(t, callers, 4, "k")
-				// A lone transfer has to try one other connection to find out.
+				// A lone transfer has to request one other connection to find out.
 				assert.Equal(t, 17+1/callers, r.faults.Requests())
 			})
 		})

@@ -22,7 +22,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/s3client"
 )
 
-func TestHedgedWriteTriesAtTwoAndSixSeconds(t *testing.T) {
+func TestHedgedWriteIsSentAgainAtTwoAndSixSeconds(t *testing.T) {
 	data := randomBytes(100 * kib)
 	for name, body := range map[string]func() (io.Reader, []byte){
 		"seekable": func() (io.Reader, []byte) { return bytes.NewReader(data), data },
@@ -98,7 +98,7 @@ func TestReplayMemoryIsGivenBack(t *testing.T) {
 	})
 }
 
-func TestLateTwinCannotUndoALaterWrite(t *testing.T) {
+func TestLateLoserCannotUndoALaterWrite(t *testing.T) {
 	b, key := aws.String(bucket), aws.String("k")
 	for name, tt := range map[string]struct {
 		later func(context.Context, *rig) error
@@ -135,7 +135,7 @@ func TestLateTwinCannotUndoALaterWrite(t *testing.T) {
 	}
 }
 
-func TestTwinThatNeverAnswersBlocksItsKey(t *testing.T) {
+func TestLoserThatNeverAnswersBlocksItsKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, hedgeWrites)
 		write := func(ctx context.Context) error { return r.put(ctx, "k", strings.NewReader("v")) }
@@ -157,7 +157,7 @@ func TestTwinThatNeverAnswersBlocksItsKey(t *testing.T) {
 	})
 }
 
-func TestTwinThatIsNotFullySentIsCut(t *testing.T) {
+func TestLoserThatIsNotFullySentIsCut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, hedgeWrites)
 		r.script(sim.S3Fault{Upload: sim.BodyFault{At: kib, Stall: 10 * time.Second}})

@@ -1,0 +1,140 @@
+package fresh
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// An address is slow after this many failures with no answer between them.
+	// Stragglers that strike at random almost never make such a run.
+	failuresToSlow = 4
+
+	// An address is silent when lateToSilent of its requests are late at once,
+	// and it has answered none that started after them.
+	lateToSilent = 3
+
+	// An address is remembered this long after its latest failure.
+	remembered = time.Minute
+
+	mostAddresses = 256
+)
+
+type addressRecord struct {
+	failures int       // in a row
+	at       time.Time // when the latest request to fail or be answered started
+}
+
+// health remembers the addresses of one host that have been slow.
+type health struct {
+	slowUntil atomic.Value // the time.Time until which some address is slow
+
+	mu     sync.Mutex
+	byAddr map[netip.Addr]addressRecord
+	late   map[netip.Addr]int // running requests that are slower than most
+	turn   int
+}
+
+func (h *health) anySlow() bool {
+	until, ok := h.slowUntil.Load().(time.Time)
+	return ok && time.Now().Before(until)
+}
+
+func (h *health) isSlow(addr netip.Addr) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.failuresLocked(addr) >= failuresToSlow
+}
+
+func (h *health) failuresLocked(addr netip.Addr) int {
+	if record, ok := h.byAddr[addr]; ok && time.Since(record.at) < remembered {
+		return record.failures
+	}
+	return 0
+}
+
+// suspect tells whether a hedge had better go elsewhere.
+func (h *health) suspect(addr netip.Addr) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.failuresLocked(addr) > 0 || h.late[addr] >= lateToSilent
+}
+
+// CountLate counts the running requests to an address that are slower than most.
+func (h *health) CountLate(addr netip.Addr, change int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.late[addr] += change; h.late[addr] == 0 {
+		delete(h.late, addr)
+	}
+}
+
+func (h *health) silentSince(addr netip.Addr, started time.Time) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.failuresLocked(addr) >= failuresToSlow || h.late[addr] >= lateToSilent && !h.byAddr[addr].at.After(started)
+}
+
+// Answered records that an address promptly answered a request that began at started.
+func (h *health) Answered(addr netip.Addr, started time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if record := h.byAddr[addr]; h.failuresLocked(addr) < failuresToSlow && started.After(record.at) {
+		h.storeLocked(addr, addressRecord{at: started})
+	}
+}
+
+// Failed records that a request to an address broke, or lost to a quick hedge.
+// It tells whether the address now counts as slow.
+func (h *health) Failed(addr netip.Addr, started time.Time) (slow bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	failures := h.failuresLocked(addr)
+	if !addr.IsValid() || failures == 0 && h.byAddr[addr].at.After(started) {
+		return false // the address has answered a later request
+	}
+	failures = min(failures+1, failuresToSlow)
+	h.storeLocked(addr, addressRecord{failures, started})
+	if failures == failuresToSlow {
+		h.slowUntil.Store(time.Now().Add(remembered))
+	}
+	return failures == failuresToSlow
+}
+
+func (h *health) storeLocked(addr netip.Addr, record addressRecord) {
+	if _, known := h.byAddr[addr]; !known && len(h.byAddr) >= mostAddresses {
+		maps.DeleteFunc(h.byAddr, func(other netip.Addr, _ addressRecord) bool { return h.failuresLocked(other) == 0 })
+		if len(h.byAddr) >= mostAddresses {
+			return
+		}
+	}
+	h.byAddr[addr] = record
+}
+
+// choose takes turns among the addresses with the fewest failures and late
+// requests, outside avoid if possible.
+func (h *health) choose(addrs, avoid []netip.Addr) netip.Addr {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var best []netip.Addr
+	fewest := 0
+	for _, addr := range addrs {
+		failures := min(h.failuresLocked(addr)+min(h.late[addr], lateToSilent), failuresToSlow)
+		if slices.Contains(avoid, addr) {
+			failures += failuresToSlow + 1
+		}
+		if best == nil || failures < fewest {
+			best, fewest = []netip.Addr{addr}, failures
+		} else if failures == fewest {
+			best = append(best, addr)
+		}
+	}
+	// Sorted, because turns in an answer that rotates could land on one address.
+	slices.SortFunc(best, netip.Addr.Compare)
+	h.turn++
+	return best[h.turn%len(best)]
+}
