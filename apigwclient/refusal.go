@@ -3,12 +3,9 @@ package apigwclient
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/aws/smithy-go"
 )
@@ -54,20 +51,3 @@ func peek(resp *http.Response) []byte {
 type failedReader struct{ err error }
 
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
-
-// retryAfter returns zero if the header is absent, malformed or in the past.
-func retryAfter(header http.Header) time.Duration {
-	text := strings.TrimSpace(header.Get("Retry-After"))
-	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(seconds) * time.Second
-	}
-	until, err := http.ParseTime(text)
-	if err != nil {
-		return 0
-	}
-	now, err := http.ParseTime(header.Get("Date")) // the two clocks may differ
-	if err != nil {
-		now = time.Now()
-	}
-	return max(until.Sub(now), 0)
-}

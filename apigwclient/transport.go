@@ -161,7 +161,7 @@ func (t *Transport) sendPaced(x *exchange, route, account *engine.Bucket) (*http
 		// A 429 does not say which bucket was empty. If it was the account's,
 		// every busy route slows down.
 		stalled := call.Throttled(ctx, route, refusal)
-		asked := retryAfter(resp.Header)
+		asked := engine.RetryAfter(resp)
 		if asked > patience || !x.rewind() {
 			return resp, nil
 		}
@@ -183,9 +183,5 @@ func pause(ctx context.Context, asked time.Duration, n int) (needed time.Duratio
 	if deadline, ok := ctx.Deadline(); ok && asked > time.Until(deadline) {
 		return asked, context.DeadlineExceeded
 	}
-	wait := engine.Backoff(n)
-	if asked > 0 {
-		wait = max(wait, asked+engine.Backoff(1)) // callers told the same time do not return together
-	}
-	return 0, smithytime.SleepWithContext(ctx, wait)
+	return 0, smithytime.SleepWithContext(ctx, engine.Pause(n, asked))
 }

@@ -54,7 +54,7 @@ type call struct {
 }
 
 func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (bool, error) {
-	c.account, c.region = c.client.Account(ctx), awsmiddleware.GetRegion(ctx)
+	c.account, c.region = c.step.Account(ctx), awsmiddleware.GetRegion(ctx)
 	c.category = c.bucket(c.middleware.table.Of(awsmiddleware.GetOperationName(ctx))[0])
 	switch in := input.(type) {
 	case *ecs.RegisterTaskDefinitionInput:

@@ -20,8 +20,9 @@ type Common struct {
 	// credentials count as one account.
 	AccountID string
 
-	// Patience is how long the server may throttle every request of a bucket
-	// before its calls fail with an adaptive.StalledError. Zero means 5 minutes.
+	// Patience is how long the server may throttle every attempt of a call, or
+	// every request of a token bucket, before calls fail with an
+	// adaptive.StalledError. Zero means 5 minutes. EVENKEEL_PATIENCE.
 	Patience time.Duration
 
 	// Workers is the number of processes that divide each known limit, rate and

@@ -39,6 +39,7 @@ type Engine struct {
 
 	limiter fleetlimit.Limiter
 	buckets *bounded.Map[fleetlimit.ID, *Bucket]
+	signers *bounded.Map[sdkshim.Identity, *signer]
 	notes   sync.Map // of note, from a fixed set
 }
 
@@ -63,6 +64,7 @@ func New[Options any](options *Options, common *settings.Common, optFns []func(*
 	s.Logger, s.Patience = cmp.Or(s.Logger, slog.New(slog.DiscardHandler)), cmp.Or(s.Patience, learn.DefaultPatience)
 	return &Engine{
 		Environment: env, Settings: s, buckets: bounded.NewMap[fleetlimit.ID, *Bucket](maxBuckets),
+		signers: bounded.NewMap[sdkshim.Identity, *signer](maxSigners),
 		limiter: fleetlimit.Limiter{Store: s.Fleet, Share: s.Share, Workers: s.Workers, Probe: s.Probe, Patience: s.Patience},
 	}, nil
 }
@@ -125,6 +127,7 @@ type Client struct {
 	Reporter func() report.Report
 
 	credentials *aws.CredentialsProvider
+	signedBy    sdkshim.CredentialsReader
 	retryer     *retryer
 }
 
@@ -186,14 +189,4 @@ func uninstall(h sdkshim.Hooks) {
 func IsInstalled(stack *middleware.Stack) bool {
 	_, ok := stack.Initialize.Get(stepID)
 	return ok
-}
-
-// Account returns the account of the client's credentials. Fetching them before
-// the wait also keeps callers from bunching up behind a cold fetch.
-func (c *Client) Account(ctx context.Context) string {
-	var creds aws.Credentials
-	if provider := *c.credentials; provider != nil {
-		creds, _ = provider.Retrieve(ctx) // signing reports the failure, in the SDK's words
-	}
-	return cmp.Or(creds.AccountID, c.Settings.AccountID)
 }

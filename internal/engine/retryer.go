@@ -8,7 +8,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
-	"github.com/cenkalti/backoff/v4"
 
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
@@ -26,7 +25,7 @@ type (
 
 	throttleError struct {
 		mark
-		count int
+		pause time.Duration
 	}
 
 	failureError struct {
@@ -90,7 +89,7 @@ func (r *retryer) GetRetryToken(ctx context.Context, err error) (func(error) err
 
 func (r *retryer) RetryDelay(attempt int, err error) (time.Duration, error) {
 	if throttle, ok := errors.AsType[throttleError](err); ok {
-		return Backoff(throttle.count), nil
+		return throttle.pause, nil
 	}
 	if failure, ok := errors.AsType[failureError](err); ok {
 		return r.inner.RetryDelay(failure.count, err)
@@ -109,18 +108,4 @@ func (r *retryer) GetAttemptToken(ctx context.Context) (func(error) error, error
 		return v2.GetAttemptToken(ctx)
 	}
 	return r.inner.GetInitialToken(), nil
-}
-
-// Backoff returns the jittered pause after a call's nth throttle: about 50 ms,
-// doubling to about 3 s. It can be short because the bucket sets the pace.
-func Backoff(n int) time.Duration {
-	const stepsToLongest = 7
-	b := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(3*time.Second), backoff.WithMaxElapsedTime(0))
-	var pause time.Duration
-	for range min(max(n, 1), stepsToLongest) {
-		pause = b.NextBackOff()
-	}
-	return pause
 }

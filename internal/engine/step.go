@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
@@ -53,6 +54,9 @@ type Verdict struct {
 	Throttle error
 	Empty    *Bucket
 
+	// RetryAfter is the pause that the server asked for, with a Throttle.
+	RetryAfter time.Duration
+
 	// Collision marks an error that came from a clash with another call. It is
 	// retried a bounded number of times, and slows no bucket.
 	Collision bool
@@ -76,6 +80,7 @@ type Step struct {
 
 	client *Client
 	stack  *middleware.Stack
+	signer *signer // nil unless the call's account is a remembered one
 	attempts
 }
 
@@ -159,6 +164,9 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	}
 
 	out, metadata, err = next.HandleFinalize(ctx, in)
+	if s.signer != nil {
+		s.signer.check(req)
+	}
 	verdict, stalled := s.learn(ctx, out.Result, err)
 
 	switch {
@@ -168,14 +176,16 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		return out, metadata, finalError{mark{stalled}}
 	case verdict.Final != nil:
 		return out, metadata, finalError{mark{verdict.Final}}
+	case verdict.RetryAfter > s.client.Settings.Patience:
+		return out, metadata, finalError{mark{err}}
 	case req.GetStream() != nil && !req.IsStreamSeekable():
 		// A retry would fail to rewind the body, and hide what the server said.
 		return out, metadata, finalError{mark{err}}
 	case verdict.Throttle != nil:
 		s.throttled = verdict
-		return out, metadata, throttleError{mark{err}, s.call.throttles}
+		return out, metadata, throttleError{mark{err}, Pause(s.call.throttles, verdict.RetryAfter)}
 	case verdict.Repeat:
-		return out, metadata, throttleError{mark{err}, 1}
+		return out, metadata, throttleError{mark{err}, Backoff(1)}
 	case verdict.Collision:
 		return out, metadata, s.collision(err)
 	}
@@ -204,7 +214,7 @@ func (s *Step) collision(err error) error {
 	if s.collisions++; s.collisions == maxCollisions {
 		return finalError{mark{&retry.MaxAttemptsError{Attempt: s.collisions + s.failures + s.call.throttles, Err: err}}}
 	}
-	return throttleError{mark{err}, s.collisions}
+	return throttleError{mark{err}, Backoff(s.collisions)}
 }
 
 // failure bounds the attempts that failed for other reasons than a throttle,

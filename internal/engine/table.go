@@ -39,7 +39,7 @@ type tableCall struct {
 }
 
 func (c *tableCall) Begin(ctx context.Context, _ *middleware.Stack, input any) (bool, error) {
-	account, region, operation := c.step.client.Account(ctx), awsmiddleware.GetRegion(ctx), awsmiddleware.GetOperationName(ctx)
+	account, region, operation := c.step.Account(ctx), awsmiddleware.GetRegion(ctx), awsmiddleware.GetOperationName(ctx)
 	if c.service.Variant != nil {
 		operation = c.service.Variant(operation, input)
 	}
@@ -57,5 +57,5 @@ func (c *tableCall) Judge(_ any, err error) Verdict {
 	if err == nil || !c.service.IsThrottle(err) {
 		return Verdict{}
 	}
-	return Verdict{Throttle: err, Empty: c.costs[0].Bucket}
+	return Verdict{Throttle: err, Empty: c.costs[0].Bucket, RetryAfter: RetryAfter(ResponseOf(err))}
 }

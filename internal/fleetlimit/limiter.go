@@ -37,6 +37,9 @@ type Options struct {
 	Limit       adaptive.Limit
 	ThrottledAt float64
 
+	// Expected is the published limit of a bucket that has no ceiling. Learning starts from it.
+	Expected adaptive.Limit
+
 	Note func(text string)
 	Log  func(level slog.Level, message string, attrs ...slog.Attr)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/hedging"
@@ -31,6 +32,7 @@ func FromEnvironment() (Environment, error) {
 	err := errors.Join(
 		read("EVENKEEL_WORKERS", parseWorkers, &env.Common.Workers),
 		read("EVENKEEL_SHARE", parseShare, &env.Common.Share),
+		read("EVENKEEL_PATIENCE", parseDuration, &env.Common.Patience),
 		read("EVENKEEL_PROBE", parseSwitch, &env.Common.Probe),
 		read("EVENKEEL_DISABLED", parseSwitch, &env.Common.Disabled),
 		read("EVENKEEL_HEDGING", parsePolicy, &env.Hedging),
@@ -68,6 +70,14 @@ func parseShare(text string) (float64, error) {
 		return 0, errors.New("want a fraction above 0, up to 1, written as 0.5 or 50%")
 	}
 	return share, nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	if err != nil || d <= 0 {
+		return 0, errors.New("want a time above 0 with its unit, such as 90s, 5m or 1h30m")
+	}
+	return d, nil
 }
 
 func parseSwitch(text string) (bool, error) {

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -19,6 +20,7 @@ func TestVariablesAsPeopleTypeThem(t *testing.T) {
 		{"EVENKEEL_WORKERS", "  ", Environment{}},
 		{"EVENKEEL_SHARE", ".5", Environment{Common: Common{Share: 0.5}}},
 		{"EVENKEEL_SHARE", "50 %", Environment{Common: Common{Share: 0.5}}},
+		{"EVENKEEL_PATIENCE", "1M 30s", Environment{Common: Common{Patience: 90 * time.Second}}},
 		{"EVENKEEL_PROBE", "True", Environment{Common: Common{Probe: true}}},
 		{"EVENKEEL_DISABLED", "YES", Environment{Common: Common{Disabled: true}}},
 		{"EVENKEEL_HEDGING", "Off", Environment{Hedging: hedging.Off}},
@@ -46,6 +48,8 @@ func TestBadVariablesSayWhatTheyAccept(t *testing.T) {
 		{"EVENKEEL_SHARE", "50", "0.5 or 50%"},
 		{"EVENKEEL_SHARE", "0,5", "0.5 or 50%"},
 		{"EVENKEEL_SHARE", "NaN", "0.5 or 50%"},
+		{"EVENKEEL_PATIENCE", "90", "with its unit"},
+		{"EVENKEEL_PATIENCE", "-1s", "above 0"},
 		{"EVENKEEL_PROBE", "maybe", "true or false"},
 		{"EVENKEEL_HEDGING", "fast", "learned, documented or off"},
 		{"EVENKEEL_ECS_LIMITS", "cluster read=20", "category=burst/rate"},

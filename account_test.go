@@ -1,0 +1,97 @@
+package evenkeel_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/apigatewayv2"
+	"github.com/aws/aws-sdk-go-v2/service/ecs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/evenkeel-go/evenkeel"
+	"github.com/evenkeel-go/evenkeel/internal/sim"
+)
+
+func role(n int) aws.Credentials {
+	return aws.Credentials{AccessKeyID: fmt.Sprint("ROLE", n), SecretAccessKey: "secret", AccountID: fmt.Sprint("11112222333", n)}
+}
+
+// This pins the private field of the SDK that shows a call's own credentials.
+func TestTheAccountThatSignsPays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t)
+		took := together(t, 4*200, func(i int) error {
+			return listTasks(t.Context(), j.client, func(o *ecs.Options) {
+				o.Credentials = credentials.StaticCredentialsProvider{Value: role(i % 4)}
+			})
+		})
+		assert.InEpsilon(t, 5, took.Seconds(), 0.05)
+		assert.Zero(t, j.server.Throttled())
+		assert.Len(t, j.keel.Report().Buckets, 4)
+	})
+}
+
+func TestAProvidersAccountIsRemembered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t)
+		var asked atomic.Int64
+		j.cfg.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			asked.Add(1)
+			time.Sleep(10 * time.Millisecond)
+			return role(1), nil
+		})
+		j.client = ecs.NewFromConfig(j.cfg)
+		j.listTogether(t, 50)
+		assert.EqualValues(t, 51, asked.Load())
+		assert.Equal(t, role(1).AccountID, j.bucket(t, "cluster resource read").Account)
+	})
+}
+
+func TestAProviderOfSeveralAccountsIsAskedEachTime(t *testing.T) {
+	type tenant struct{}
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t)
+		j.cfg.Credentials = aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
+			return role(ctx.Value(tenant{}).(int)), nil
+		})
+		client := ecs.NewFromConfig(j.cfg)
+		for i := range 60 {
+			require.NoError(t, listTasks(context.WithValue(t.Context(), tenant{}, i%3), client))
+		}
+		buckets := j.keel.Report().Buckets
+		require.Len(t, buckets, 3)
+		for _, b := range buckets {
+			assert.InDelta(t, 20, b.Calls, 1)
+		}
+	})
+}
+
+func TestManagementCallsHonourRetryAfter(t *testing.T) {
+	for asked, want := range map[string]struct{ requests, seconds int }{"7": {2, 7}, "3600": {1, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			requests := 0
+			cfg := sim.HandlerConfig(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if requests++; requests == 1 {
+					w.Header().Set("Retry-After", asked)
+					w.Header().Set("X-Amzn-Errortype", "TooManyRequestsException")
+					w.WriteHeader(http.StatusTooManyRequests)
+				}
+			}))
+			_, err := evenkeel.Install(&cfg)
+			require.NoError(t, err)
+			start := time.Now()
+			_, err = apigatewayv2.NewFromConfig(cfg).GetApis(t.Context(), nil)
+			assert.Equal(t, want.requests == 1, err != nil, "a pause past the patience ends the call")
+			assert.Equal(t, want.requests, requests)
+			assert.InDelta(t, want.seconds, time.Since(start).Seconds(), 0.2)
+		})
+	}
+}

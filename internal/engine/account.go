@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
+)
+
+// maxSigners bounds the credential providers whose account is remembered.
+const maxSigners = 1000
+
+// signer remembers the account of a provider that does not cache, and may be
+// slow or charge for every question.
+type signer struct {
+	asking chan struct{} // a lock whose wait can be cancelled
+	known  atomic.Pointer[signerAnswer]
+}
+
+type signerAnswer struct {
+	account, accessKeyID string
+	stale                bool // a request has been signed with another key since
+	varies               bool // the provider has answered with several accounts
+}
+
+// Account returns the account that signs the call. Fetching cached credentials
+// before the wait also keeps callers from bunching up behind a cold fetch.
+func (s *Step) Account(ctx context.Context) (account string) {
+	c := s.client
+	provider, ok := c.signedBy.Of(s.stack)
+	if !ok {
+		provider = *c.credentials
+	}
+	switch provider := provider.(type) {
+	case nil:
+	case *aws.CredentialsCache:
+		creds, _ := provider.Retrieve(ctx) // signing reports the failure, in the SDK's words
+		account = creds.AccountID
+	default:
+		s.signer = c.signers.Get(sdkshim.IdentityOf(provider), func() *signer { return &signer{asking: make(chan struct{}, 1)} })
+		account = s.signer.account(ctx, provider)
+	}
+	return cmp.Or(account, c.Settings.AccountID)
+}
+
+func (s *signer) account(ctx context.Context, provider aws.CredentialsProvider) string {
+	known := s.known.Load()
+	if known == nil { // the first callers share one question
+		select {
+		case s.asking <- struct{}{}:
+			defer func() { <-s.asking }()
+		case <-ctx.Done():
+			return ""
+		}
+		known = s.known.Load()
+	}
+	if known != nil && !known.stale && !known.varies {
+		return known.account
+	}
+	creds, err := provider.Retrieve(ctx)
+	s.known.Store(&signerAnswer{
+		account: creds.AccountID, accessKeyID: creds.AccessKeyID, stale: err != nil,
+		varies: known != nil && (known.varies || err == nil && known.accessKeyID != "" && known.account != creds.AccountID),
+	})
+	return creds.AccountID
+}
+
+// check has the provider asked again if a request shows that its key has changed.
+func (s *signer) check(sent *smithyhttp.Request) {
+	known, signature := s.known.Load(), sent.Header.Get("Authorization")
+	if known != nil && signature != "" && !strings.Contains(signature, known.accessKeyID) {
+		stale := *known
+		stale.stale = true
+		s.known.CompareAndSwap(known, &stale)
+	}
+}
