@@ -11,14 +11,8 @@ import (
 	"github.com/aws/smithy-go"
 )
 
-// ECS tells most of these apart only by their text.
-var (
-	// The words must stand alone, so that a resource's name does not match.
-	throttleText = regexp.MustCompile(`(^|[ (])(Throttling|ThrottlingException|RequestLimitExceeded|Rate exceeded)($|[ ).:;,])`)
-
-	noRoomText = regexp.MustCompile(
-		`(?i)^RESOURCE:|^AGENT$|capacity is unavailable|reached the limit on the number of|provisioning (capacity|state)`)
-)
+// throttleText wants its words to stand alone, so that a resource's name does not match.
+var throttleText = regexp.MustCompile(`(^|[ (])(Throttling|ThrottlingException|RequestLimitExceeded|Rate exceeded)($|[ ).:;,])`)
 
 // apiError returns empty strings unless ECS answered with an error.
 func apiError(err error) (code, message string) {
@@ -46,25 +40,8 @@ func isFamilyCollision(err error) bool {
 	return code == "ClientException" && strings.Contains(strings.ToLower(message), "too many concurrent attempts")
 }
 
-// isBadRequest tells whether ECS objects to what this one request holds.
-func isBadRequest(err error) bool {
-	code, _ := apiError(err)
-	return (code == "InvalidParameterException" || code == "ClientException") && !isThrottle(err)
-}
-
-func isNoRoom(err error) bool {
-	_, message := apiError(err)
-	return noRoomText.MatchString(message)
-}
-
 func anyReason(failures []types.Failure, text *regexp.Regexp) bool {
 	return slices.ContainsFunc(failures, func(f types.Failure) bool { return text.MatchString(aws.ToString(f.Reason)) })
-}
-
-// mayFindRoom tells whether waiting can help a launch that fell short. On EC2
-// each instance gives its own reason, and one that may clear is enough.
-func mayFindRoom(failures []types.Failure) bool {
-	return len(failures) == 0 || anyReason(failures, noRoomText) || anyReason(failures, throttleText)
 }
 
 func failureText(failures []types.Failure) string {

@@ -1,6 +1,7 @@
 package ecsclient
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -17,58 +18,64 @@ const (
 	// listingDelay is how long a new task is assumed to take, at most, to be listed.
 	listingDelay = time.Minute
 
-	// oldJobAge is well under the hour that a client token lasts at least.
-	oldJobAge = 30 * time.Minute
+	// oldJobAge is well under the hour that a client token lasts at least, and
+	// tokenLifetime is just under it.
+	oldJobAge     = 30 * time.Minute
+	tokenLifetime = 55 * time.Minute
 )
 
-// adoption collects what scans of the cluster have found.
+// adoption collects what a scan of the cluster has found.
 type adoption struct {
 	endings map[int]*ending // by item; nil for a task that has not stopped
-	others  map[string]bool // tasks that need no second look
-	old     bool            // a task is older than oldJobAge
+	err     error           // a task lacks the named container; the scan goes on, so that all can be stopped
+	known   map[string]bool // tasks that need no look
+
+	created     map[string]time.Time // of the job's tasks, by ARN
+	firstLaunch map[int]time.Time    // by batch
+}
+
+func (r *run) newAdoption() *adoption {
+	found := &adoption{endings: map[int]*ending{}, known: map[string]bool{}, created: map[string]time.Time{}, firstLaunch: map[int]time.Time{}}
+	if r.scanned {
+		for _, o := range r.outcomes {
+			found.known[o.ARN] = true
+		}
+	}
+	return found
 }
 
 // adopt takes over the tasks of earlier runs.
-//
-// A task that is too new to be listed is found through its client token, but
-// only while no earlier token of its chain has expired. Where one may have, the
-// cluster is scanned again after listingDelay. With onlyRescan, the first scan is
-// left out.
-func (r *run) adopt(ctx context.Context, onlyRescan bool) error {
-	found := &adoption{endings: map[int]*ending{}, others: map[string]bool{}}
-	if r.keyVerified { // in the middle of a run
-		for _, o := range r.outcomes {
-			found.others[o.ARN] = true
-		}
+func (r *run) adopt(ctx context.Context) error {
+	found := r.newAdoption()
+	if err := r.scan(ctx, found); err != nil {
+		return err
 	}
-	rescan := onlyRescan
-	if !onlyRescan {
-		if err := r.scan(ctx, found); err != nil {
-			return err
-		}
-		rescan = (found.old || len(r.job.Finished) > 0) && r.mayLaunch()
+	if !r.scanned {
+		r.scanned = true
+		r.holdBack(found)
 	}
-	if rescan {
-		if err := smithytime.SleepWithContext(ctx, listingDelay-time.Since(r.started)); err != nil {
-			return err
-		}
-		if err := r.scan(ctx, found); err != nil {
-			return err
-		}
-		r.scanComplete = true
+	if found.err != nil {
+		return found.err
 	}
 	for _, i := range slices.Sorted(maps.Keys(found.endings)) {
-		if e := found.endings[i]; e != nil {
-			r.end(i, e)
-		} else {
+		if e := found.endings[i]; e == nil {
 			r.watch(i)
+		} else {
+			r.outage.anyStarted = r.outage.anyStarted || e.Status == Succeeded
+			r.end(i, e, found.created[r.outcomes[i].ARN])
 		}
 	}
 	return nil
 }
 
-func (r *run) mayLaunch() bool {
-	return r.options.Relaunches > 0 || slices.ContainsFunc(r.items, func(it item) bool { return it.state == unlaunched })
+// rescan finds the tasks that were too new for the first scan.
+func (r *run) rescan(ctx context.Context) error {
+	r.scanComplete = true
+	r.releaseHeldBatches()
+	if r.options.Relaunches == 0 && !slices.ContainsFunc(r.items, func(it item) bool { return it.state == unlaunched }) {
+		return nil
+	}
+	return r.adopt(ctx)
 }
 
 // scan reads the whole cluster, because ListTasks matches startedBy only exactly,
@@ -79,7 +86,7 @@ func (r *run) scan(ctx context.Context, found *adoption) error {
 		pages := ecs.NewListTasksPaginator(r.api.client, &ecs.ListTasksInput{Cluster: r.job.Input.Cluster, DesiredStatus: status})
 		var arns []string
 		for pages.HasMorePages() {
-			page, err := persist(ctx, r.api, pages.NextPage)
+			page, err := persist(ctx, r.api, pages.NextPage, nil)
 			if err != nil {
 				return fmt.Errorf("looking for the tasks of earlier runs: %w", err)
 			}
@@ -95,11 +102,11 @@ func (r *run) scan(ctx context.Context, found *adoption) error {
 // examine describes listed tasks. A running one that is MISSING is new, and is
 // asked for again; a stopped one has just been forgotten.
 func (r *run) examine(ctx context.Context, arns []string, found *adoption, running bool) error {
-	arns = slices.DeleteFunc(arns, func(arn string) bool { return found.others[arn] })
+	arns = slices.DeleteFunc(arns, func(arn string) bool { return found.known[arn] })
 	for pauses := newBackoff(); ; {
 		var missing []string
 		for batch := range slices.Chunk(arns, maxPerDescribe) {
-			out, err := r.api.describe(ctx, aws.ToString(r.job.Input.Cluster), batch)
+			out, err := r.api.describe(ctx, r.cluster(), batch, nil)
 			if err != nil {
 				return fmt.Errorf("looking for the tasks of earlier runs: %w", err)
 			}
@@ -128,14 +135,18 @@ func (r *run) consider(task *types.Task, found *adoption) error {
 		return fmt.Errorf("%w: see task %s", err, arn)
 	}
 	if !ours {
-		found.others[arn] = true
 		return nil
 	}
 	r.keyVerified = true
-	found.old = found.old || task.CreatedAt != nil && time.Since(*task.CreatedAt) > oldJobAge
+	created := *cmp.Or(task.CreatedAt, &r.started)
+	found.created[arn] = created
+	if first, ok := found.firstLaunch[from.batch]; !ok || created.Before(first) {
+		found.firstLaunch[from.batch] = created
+	}
 	i, latest := r.record(arn, from)
 	if _, again := found.endings[i]; latest || again && r.outcomes[i].ARN == arn {
-		found.endings[i], err = endingOf(task, r.options.Container)
+		found.endings[i], err = r.options.endingOf(task)
 	}
-	return err
+	found.err = cmp.Or(found.err, err)
+	return nil
 }

@@ -3,17 +3,13 @@ package ecsclient
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
-	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 	smithytime "github.com/aws/smithy-go/time"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/cenkalti/backoff/v4"
 )
 
@@ -56,44 +52,39 @@ func withInput[In, Out any](operation func(context.Context, In, ...option) (Out,
 	return func(ctx context.Context, optFns ...option) (Out, error) { return operation(ctx, in, optFns...) }
 }
 
-// persist repeats an idempotent call until ECS accepts or refuses it.
-func persist[Out any](ctx context.Context, a *api, call func(context.Context, ...option) (Out, error), optFns ...option) (Out, error) {
+// persist repeats an idempotent call until ECS accepts it, or its refusal can be
+// believed. An error that the caller handles is returned at once.
+func persist[Out any](ctx context.Context, a *api, call func(context.Context, ...option) (Out, error),
+	handled func(error) bool, optFns ...option,
+) (Out, error) {
 	start := time.Now()
 	optFns = append(optFns, aroundAttempts("evenkeel.AttemptTimeout", limitAttempt))
 	return backoff.RetryWithData(func() (Out, error) {
 		out, err := call(ctx, optFns...)
 		if err == nil {
 			a.succeeded.Store(new(time.Now()))
-		} else if !isTransient(err) || a.outOfPatience(start, err) {
+		} else if handled != nil && handled(err) || a.outOfPatience(start, err) {
 			err = backoff.Permanent(err)
+		} else if cache, ok := a.client.Options().Credentials.(*aws.CredentialsCache); ok && causeOf(err) == expiredCredentials {
+			cache.Invalidate() // by our clock they may still be good
 		}
 		return out, err
 	}, backoff.WithContext(newBackoff(), ctx))
 }
 
 func (a *api) outOfPatience(start time.Time, err error) bool {
-	failing := time.Since(start)
-	if last := a.succeeded.Load(); last != nil {
-		failing = min(failing, time.Since(*last))
-	} else if !isThrottle(err) {
+	failing, last := time.Since(start), a.succeeded.Load()
+	switch c := causeOf(err); {
+	case c >= mistake:
+		return true
+	case last == nil && !isThrottle(err):
 		return failing >= firstPatience
+	case c > expiredCredentials:
+		return failing >= unknownPatience
+	case last != nil:
+		failing = min(failing, time.Since(*last))
 	}
 	return failing >= outagePatience
-}
-
-func isTransient(err error) bool {
-	if _, invalid := errors.AsType[smithy.InvalidParamsError](err); invalid {
-		return false
-	}
-	return !isRejection(err) || isThrottle(err) || isFamilyCollision(err) ||
-		!isNoRoom(err) && retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err) == aws.TrueTernary
-}
-
-// isRejection tells whether ECS answered that it did nothing.
-func isRejection(err error) bool {
-	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	return ok && response.Response != nil && response.Response.Response != nil &&
-		response.HTTPStatusCode() >= http.StatusBadRequest && response.HTTPStatusCode() < http.StatusInternalServerError
 }
 
 // aroundAttempts wraps the sending of each attempt, after any wait for tokens.
@@ -143,12 +134,18 @@ func (a *api) runTask(ctx context.Context, in *ecs.RunTaskInput) (out *ecs.RunTa
 		}
 		return err
 	})
-	out, err = persist(detached, a, withInput(a.client.RunTask, in), track)
+	out, err = persist(detached, a, withInput(a.client.RunTask, in), func(err error) bool { return !isTransient(err) }, track)
 	return out, err != nil && sent.Load(), err
 }
 
-func (a *api) describe(ctx context.Context, cluster string, arns []string) (*ecs.DescribeTasksOutput, error) {
-	return persist(ctx, a, withInput(a.client.DescribeTasks, &ecs.DescribeTasksInput{Cluster: optional(cluster), Tasks: arns}))
+func (a *api) describe(ctx context.Context, cluster string, arns []string, handled func(error) bool) (*ecs.DescribeTasksOutput, error) {
+	return persist(ctx, a, withInput(a.client.DescribeTasks, &ecs.DescribeTasksInput{Cluster: optional(cluster), Tasks: arns}), handled)
+}
+
+// stop returns a bad request for a task that ECS cannot find.
+func (a *api) stop(ctx context.Context, cluster, arn, reason string) error {
+	_, err := persist(ctx, a, withInput(a.client.StopTask, &ecs.StopTaskInput{Cluster: optional(cluster), Task: &arn, Reason: &reason}), isBadRequest)
+	return err
 }
 
 func optional(s string) *string {

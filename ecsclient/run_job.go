@@ -39,6 +39,9 @@ type Job struct {
 	// Finished lists items to skip, by the outcomes that earlier runs gave. They
 	// are returned as they are. With Items, only Item need be set. With Count,
 	// tasks differ in nothing but their ARNs, so keep the whole Outcome.
+	//
+	// An item is not skipped if ECS refused its launch or its relaunch, or never
+	// answered. So it is right to pass all that OnOutcome was given.
 	Finished []Outcome
 }
 
@@ -55,12 +58,35 @@ type RunOptions struct {
 	RoomTimeout time.Duration
 
 	// Relaunches is how often, up to 100, an item is launched again after its
-	// task failed to start or Spot took it back. Earlier runs count.
+	// task failed to start, or AWS took back Spot capacity or its host. Earlier
+	// runs count. While no task at all can start, launches slow to one in five
+	// seconds, for up to ten minutes.
 	Relaunches int
 
-	// StopOnCancel stops the job's tasks when the context ends. A later run
-	// finds them Interrupted.
+	// StopOnCancel stops the job's tasks when the context ends, or the run ends
+	// early with any other error. A later run finds them Interrupted.
 	StopOnCancel bool
+
+	// RelaunchIf chooses which failed tasks are relaunched, within Relaunches. Nil
+	// means [RelaunchByDefault]. It runs on the runner's goroutine, so it must be
+	// quick, and a later run may ask it about the same task again.
+	RelaunchIf func(Outcome) bool
+
+	// RelaunchDelay is the time from a task's end to its first relaunch. Each later
+	// delay is four times as long, up to 5 minutes. Zero means 15 seconds.
+	RelaunchDelay time.Duration
+
+	// TaskTimeout stops a task that has run this long, as TimedOut. A task that
+	// does not start gets as long, and at least 15 minutes. Zero means no limit.
+	TaskTimeout time.Duration
+
+	// EarlyStop ends the run with [ErrStoppedEarly] when nine in ten fail of a group
+	// of this many items, launched one after another. Try 50. Zero means never.
+	EarlyStop int
+
+	// OnEvent, if set, receives the progress of each item, in order. It is called
+	// as OnOutcome is, and never at the same time.
+	OnEvent func(Event)
 }
 
 func (j *Job) size() int { return j.Count + len(j.Items) }
@@ -94,7 +120,7 @@ func (j *Job) validate() error {
 			return fmt.Errorf("the job's Finished[%d] is item %d, want 0 to %d", i, o.Item, j.size()-1)
 		case o.Status == Unfinished:
 			return fmt.Errorf("the job's Finished[%d] has the status %q", i, o.Status)
-		case j.Count > 0 && o.ARN == "" && o.Status != Refused:
+		case j.Count > 0 && o.ARN == "" && !o.leftToRun():
 			return fmt.Errorf("the job's Finished[%d] has no ARN, which a job with a Count needs to tell its tasks apart", i)
 		}
 	}
@@ -109,6 +135,14 @@ func (o *RunOptions) validate() error {
 		return fmt.Errorf("option RoomTimeout is %v, want zero or more", o.RoomTimeout)
 	case o.Relaunches < 0 || o.Relaunches > maxRelaunches:
 		return fmt.Errorf("option Relaunches is %d, want 0 to %d", o.Relaunches, maxRelaunches)
+	case o.RelaunchIf != nil && o.Relaunches == 0:
+		return errors.New("option RelaunchIf is set, but Relaunches is 0, so nothing would be relaunched")
+	case o.RelaunchDelay < 0:
+		return fmt.Errorf("option RelaunchDelay is %v, want zero or more", o.RelaunchDelay)
+	case o.TaskTimeout < 0:
+		return fmt.Errorf("option TaskTimeout is %v, want zero or more", o.TaskTimeout)
+	case o.EarlyStop < 0:
+		return fmt.Errorf("option EarlyStop is %d, want zero or more", o.EarlyStop)
 	}
 	return nil
 }

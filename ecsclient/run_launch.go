@@ -18,6 +18,10 @@ const (
 	// callsWithoutNonce is how many of a chain's first calls are the same in every run.
 	callsWithoutNonce = 8
 
+	// shortfallsWithoutNonce bounds the pauses that a run spends on the stored
+	// shortfalls of earlier runs.
+	shortfallsWithoutNonce = 3
+
 	// maxChainLength is more than a day of waiting for room, after which tokens
 	// have expired. A run gives up on a chain that has this many conflicts.
 	maxChainLength = 10_000
@@ -40,14 +44,14 @@ type chain struct {
 	item     int     // the item to relaunch
 	replaces *ending // how its last task ended; nil unless this is a relaunch
 
-	token        int  // the number of the next call's client token
-	conflicts    int  // tokens that earlier runs had used
-	busy         bool // a call is under way
-	unanswered   bool // a call with this token may have launched tasks
-	needsNonce   bool // the last refusal may have been a stored one
-	launchedNone bool // the last call brought no new task
-	notBefore    time.Time
-	pauses       *backoff.ExponentialBackOff
+	token      int  // the number of the next call's client token
+	conflicts  int  // tokens that earlier runs had used
+	busy       bool // a call is under way
+	unanswered bool // a call with this token may have launched tasks
+	needsNonce bool // the last refusal may have been a stored one
+	emptyCalls int  // calls in a row that brought no new task
+	notBefore  time.Time
+	pauses     *backoff.ExponentialBackOff
 }
 
 // reply is the result of one RunTask call.
@@ -66,7 +70,7 @@ func (r *run) itemsToLaunch(c *chain) []int {
 	if c.replaces == nil {
 		return r.unlaunched(c.batch)
 	}
-	if it := r.items[c.item]; it.state == launched && it.attempt < c.attempt {
+	if it := r.items[c.item]; it.state == awaitingRelaunch && it.attempt < c.attempt {
 		return []int{c.item}
 	}
 	return nil
@@ -74,13 +78,17 @@ func (r *run) itemsToLaunch(c *chain) []int {
 
 // freeSlots is how many more tasks may be asked for now.
 func (r *run) freeSlots() int {
-	switch {
-	case !r.keyVerified && r.calls > 0:
-		return 0
-	case r.options.MaxInFlight > 0:
-		return r.options.MaxInFlight - r.inFlight
+	slots := math.MaxInt
+	if r.options.MaxInFlight > 0 {
+		slots = r.options.MaxInFlight - r.inFlight
 	}
-	return math.MaxInt
+	switch {
+	case !r.keyVerified && r.calls > 0, r.outage.active() && time.Now().Before(r.outage.nextProbe):
+		return 0
+	case r.outage.active():
+		return min(slots, 1)
+	}
+	return slots
 }
 
 // dispatch starts every call that may go now. The channel fires when the next may.
@@ -90,15 +98,20 @@ func (r *run) dispatch(ctx context.Context) <-chan time.Time {
 		r.refuseAll()
 		return nil
 	}
-	soonest := time.Duration(math.MaxInt64)
-	for i := 0; r.freeSlots() > 0 && (i < len(r.chains) || i < maxChains && r.addChain()); i++ {
-		if c := r.chains[i]; c.busy {
-			continue
-		} else if wait := time.Until(c.notBefore); wait > 0 {
-			soonest = min(soonest, wait)
-		} else {
+	now, soonest := time.Now(), time.Duration(math.MaxInt64)
+	due := func(at time.Time) bool {
+		if at.After(now) {
+			soonest = min(soonest, at.Sub(now))
+		}
+		return !at.After(now)
+	}
+	for i := 0; r.freeSlots() > 0 && (i < len(r.chains) || i < maxChains && r.addChain(due)); i++ {
+		if c := r.chains[i]; !c.busy && due(c.notBefore) {
 			r.send(ctx, c)
 		}
+	}
+	if !r.outage.since.IsZero() {
+		due(r.outage.nextProbe)
 	}
 	if soonest == math.MaxInt64 {
 		return nil
@@ -106,19 +119,28 @@ func (r *run) dispatch(ctx context.Context) <-chan time.Time {
 	return time.After(soonest)
 }
 
-// addChain puts the next chain to work, if there is one.
-func (r *run) addChain() bool {
-	for len(r.relaunches) > 0 {
+// addChain puts the next chain to work, if one is due. Relaunches go first,
+// except in an outage: then an item that has all its relaunches left is risked.
+func (r *run) addChain(due func(time.Time) bool) bool {
+	return r.outage.active() && r.addBatch() || r.addRelaunch(due) || r.addBatch()
+}
+
+func (r *run) addRelaunch(due func(time.Time) bool) bool {
+	for len(r.relaunches) > 0 && due(r.relaunches[0].notBefore) {
 		c := r.relaunches[0]
 		if r.relaunches = r.relaunches[1:]; len(r.itemsToLaunch(c)) > 0 {
 			r.chains = append(r.chains, c)
 			return true
 		}
 	}
-	for ; r.nextBatch*r.batchSize < len(r.items); r.nextBatch++ {
-		if len(r.unlaunched(r.nextBatch)) > 0 {
-			r.chains = append(r.chains, &chain{origin: origin{batch: r.nextBatch}})
-			r.nextBatch++
+	return false
+}
+
+func (r *run) addBatch() bool {
+	for len(r.batches) > 0 {
+		batch := r.batches[0]
+		if r.batches = r.batches[1:]; len(r.unlaunched(batch)) > 0 {
+			r.chains = append(r.chains, &chain{origin: origin{batch: batch}})
 			return true
 		}
 	}
@@ -126,11 +148,12 @@ func (r *run) addChain() bool {
 }
 
 func (r *run) send(ctx context.Context, c *chain) {
-	rep := reply{chain: c, asked: min(len(r.itemsToLaunch(c)), r.freeSlots()), hasNonce: c.needsNonce || c.token >= callsWithoutNonce}
+	rep := reply{chain: c, asked: min(len(r.itemsToLaunch(c)), r.freeSlots())}
+	rep.hasNonce = c.needsNonce || c.token >= callsWithoutNonce || c.emptyCalls >= shortfallsWithoutNonce
 	var nonce uint64
 	if rep.hasNonce {
 		nonce = r.nonce
-		if c.launchedNone { // asking for one task shows whether there is room, and costs less quota
+		if c.emptyCalls > 0 { // asking for one task shows whether there is room, and costs less quota
 			rep.asked = 1
 		}
 	}
@@ -141,6 +164,7 @@ func (r *run) send(ctx context.Context, c *chain) {
 	}
 
 	c.busy = true
+	r.outage.nextProbe = time.Now().Add(probeInterval)
 	r.calls++
 	r.inFlight += rep.asked
 	go func() {

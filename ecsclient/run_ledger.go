@@ -1,12 +1,22 @@
 package ecsclient
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
+
+// Saved outcomes hold these reasons, so they are a stored format.
+const (
+	unansweredReason      = "RunTask gave no answer, and may have launched a task"
+	relaunchRefusedReason = "; the relaunch was refused: "
+)
 
 type itemState uint8
 
 const (
 	unlaunched itemState = iota
-	launched             // it has a task, which may be waiting for its relaunch
+	launched
+	awaitingRelaunch
 	finished
 )
 
@@ -14,6 +24,8 @@ type item struct {
 	state   itemState
 	attempt int
 	lineage uint64
+
+	launchNumber int // counts, from 1, the first tasks that this run launched
 }
 
 // ledger gives a job's tasks to its items. The items of a batch are alike, so
@@ -33,13 +45,20 @@ func newLedger(job *Job) ledger {
 		l.outcomes[i] = Outcome{Item: i, Status: Unfinished}
 	}
 	for _, o := range job.Finished {
+		if o.leftToRun() {
+			continue
+		}
 		if l.items[o.Item].state != finished {
 			l.open--
 		}
-		o.Replaced = slices.Clone(o.Replaced)
-		l.items[o.Item].state, l.outcomes[o.Item] = finished, o
+		l.items[o.Item].state, l.outcomes[o.Item] = finished, o.clone()
 	}
 	return l
+}
+
+// leftToRun tells whether a run gave up on the item for want of a launch.
+func (o *Outcome) leftToRun() bool {
+	return o.Status == Refused || strings.HasPrefix(o.Reason, unansweredReason) || strings.Contains(o.Reason, relaunchRefusedReason)
 }
 
 // span returns the items of a batch. It is empty for a batch that does not exist.
@@ -77,7 +96,8 @@ func (l *ledger) record(arn string, from origin) (i int, latest bool) {
 			o.Replaced = append(o.Replaced, arn)
 			return i, false
 		}
-		o.Replaced, o.ARN, it.attempt = append(o.Replaced, o.ARN), arn, from.attempt
+		o.Replaced, o.ARN, o.Attempts = append(o.Replaced, o.ARN), arn, from.attempt+1
+		it.state, it.attempt = launched, from.attempt
 		return i, true
 	}
 	free := l.unlaunched(from.batch)
@@ -85,7 +105,8 @@ func (l *ledger) record(arn string, from origin) (i int, latest bool) {
 		return 0, false
 	}
 	i = free[0]
-	l.items[i], l.outcomes[i].ARN = item{state: launched, attempt: from.attempt, lineage: from.lineage}, arn
+	l.items[i] = item{state: launched, attempt: from.attempt, lineage: from.lineage}
+	l.outcomes[i].ARN, l.outcomes[i].Attempts = arn, from.attempt+1
 	return i, true
 }
 

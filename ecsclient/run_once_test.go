@@ -45,6 +45,8 @@ func TestKilledDriversLaunchEachItemOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, killAndRerun) })
 }
 
+func anyFailure(o ecsclient.Outcome) bool { return o.Status != ecsclient.Lost }
+
 func killAndRerun(t *rapid.T) {
 	oneOf := func(label string, choices ...time.Duration) time.Duration {
 		return rapid.SampledFrom(choices).Draw(t, label)
@@ -66,6 +68,8 @@ func killAndRerun(t *rapid.T) {
 		}
 		if w.rand.Chance(0.15) {
 			plan.StopCode = "TaskFailedToStart"
+		} else if w.rand.Chance(0.05) {
+			plan.StopCode, plan.ExitCodes = "EssentialContainerExited", map[string]int{"main": 1}
 		}
 		return plan
 	}
@@ -85,7 +89,7 @@ func killAndRerun(t *rapid.T) {
 			}
 		}
 		d := driver{lifetime: 100 * time.Hour, plain: rapid.Bool().Draw(t, "plain"), options: ecsclient.RunOptions{
-			Relaunches: 100, RoomTimeout: 5 * time.Hour, MaxInFlight: rapid.SampledFrom([]int{0, 3, 7, 12}).Draw(t, "cap"),
+			Relaunches: 100, RelaunchIf: anyFailure, RoomTimeout: 5 * time.Hour, MaxInFlight: rapid.SampledFrom([]int{0, 3, 7, 12}).Draw(t, "cap"),
 		}}
 		if kills > 0 {
 			d.killAt, d.afterEffect = rapid.Int64Range(3, 40).Draw(t, "kill at"), rapid.Bool().Draw(t, "after effect")

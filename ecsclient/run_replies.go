@@ -1,6 +1,7 @@
 package ecsclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,10 +9,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
-	"github.com/aws/smithy-go"
+	smithytime "github.com/aws/smithy-go/time"
 )
-
-const unansweredReason = "RunTask gave no answer, and may have launched a task"
 
 // drain waits for the calls under way, so that no ARN goes missing.
 func (r *run) drain() {
@@ -20,6 +19,7 @@ func (r *run) drain() {
 	}
 	for _, c := range r.chains {
 		if c.unanswered {
+			r.unanswered = append(r.unanswered, c)
 			for _, i := range r.itemsToLaunch(c) {
 				r.outcomes[i].Reason = unansweredReason
 			}
@@ -41,8 +41,12 @@ func (r *run) receive(rep reply) (gained bool) {
 	c.unanswered = (c.unanswered || rep.inDoubt) && rep.err != nil && !conflicted
 	for _, arn := range rep.arns {
 		if i, latest := r.record(arn, c.origin); latest {
+			if c.attempt == 0 {
+				r.launches++
+				r.items[i].launchNumber = r.launches
+			}
 			r.watch(i)
-			r.lastLaunch, r.noRoomSince, gained = time.Now(), time.Time{}, true
+			r.lastLaunch, r.refusedSince, gained = time.Now(), [causes]time.Time{}, true
 		}
 	}
 	return gained
@@ -51,21 +55,26 @@ func (r *run) receive(rep reply) (gained bool) {
 // judge decides what the chain does next. An error ends the run.
 func (r *run) judge(ctx context.Context, rep reply, gained bool) error {
 	c := rep.chain
-	if c.launchedNone = !gained; gained {
-		c.pauses = nil
+	if c.emptyCalls++; gained {
+		c.emptyCalls, c.pauses = 0, nil
 	}
 	if conflict, ok := errors.AsType[*types.ConflictException](rep.err); ok {
-		return r.judgeConflict(ctx, c, conflict)
+		return r.judgeConflict(ctx, rep, conflict)
 	}
 	if rep.err != nil {
 		return r.judgeError(rep)
+	}
+	if len(rep.out.Tasks) > 0 { // a misspelt Container shows in the first reply
+		if _, err := r.options.deciding(&rep.out.Tasks[0]); err != nil {
+			return err
+		}
 	}
 	c.token++
 	switch failures := rep.out.Failures; {
 	case len(rep.arns) >= rep.asked && gained:
 	case len(rep.arns) >= rep.asked: // a replay of tasks that were adopted already
 		return r.countUsedToken(c)
-	case mayFindRoom(failures) && r.waitForRoom(c):
+	case r.askAgain(c, causeOfShortfall(failures), failureText(failures)):
 	case rep.hasNonce:
 		r.refuse(c, failureText(failures))
 	default:
@@ -74,10 +83,15 @@ func (r *run) judge(ctx context.Context, rep reply, gained bool) error {
 	return nil
 }
 
-func (r *run) judgeConflict(ctx context.Context, c *chain, conflict *types.ConflictException) error {
-	if !r.keyVerified && !r.scanComplete {
+func (r *run) judgeConflict(ctx context.Context, rep reply, conflict *types.ConflictException) error {
+	c := rep.chain
+	storedShortfall := rep.hasNonce && len(conflict.ResourceIds) == 0
+	if !r.keyVerified && !r.scanComplete && !storedShortfall {
 		// Either the key was reused, or an earlier run asked for another count. The tasks' marks tell which.
-		if err := r.adopt(ctx, true); err != nil {
+		if err := smithytime.SleepWithContext(ctx, listingDelay-time.Since(r.started)); err != nil {
+			return err
+		}
+		if err := r.rescan(ctx); err != nil {
 			return err
 		}
 		if r.keyVerified {
@@ -101,16 +115,14 @@ func (r *run) countUsedToken(c *chain) error {
 
 // judgeError keeps the client token, since a call that fails does not use it up.
 func (r *run) judgeError(rep reply) error {
-	_, invalid := errors.AsType[smithy.InvalidParamsError](rep.err)
-	_, message := apiError(rep.err)
-	switch {
+	code, message := apiError(rep.err)
+	switch why := causeOf(rep.err); {
 	case isTransient(rep.err):
 		return rep.err
-	case isNoRoom(rep.err):
-		if !r.waitForRoom(rep.chain) {
-			r.refuse(rep.chain, message)
-		}
-	case len(r.job.Items) > 0 && (invalid || isBadRequest(rep.err)):
+	case r.askAgain(rep.chain, why, cmp.Or(message, code)):
+	case why == shortage:
+		r.refuse(rep.chain, cmp.Or(message, code))
+	case len(r.job.Items) > 0 && isBadRequest(rep.err):
 		r.refuse(rep.chain, rep.err.Error())
 		if r.badRequests++; r.badRequests == maxBadRequests && !r.keyVerified {
 			r.refusal = rep.err
@@ -121,29 +133,36 @@ func (r *run) judgeError(rep reply) error {
 	return nil
 }
 
-// waitForRoom returns false once the job has waited long enough.
-func (r *run) waitForRoom(c *chain) bool {
-	if r.noRoomSince.IsZero() {
-		r.noRoomSince = time.Now()
+// askAgain schedules the chain's next call. It returns false once the job has
+// met this cause, and launched nothing, for long enough to believe it.
+func (r *run) askAgain(c *chain, why cause, reason string) bool {
+	patience := [causes]time.Duration{shortage: r.options.RoomTimeout, unknown: unknownPatience, likelyMistake: likelyMistakePatience}
+	if r.refusedSince[why].IsZero() {
+		r.refusedSince[why] = time.Now()
 	}
-	left := r.options.RoomTimeout - time.Since(r.noRoomSince)
+	left := min(patience[why], r.options.RoomTimeout) - time.Since(r.refusedSince[why])
 	if left <= 0 {
 		return false
 	}
 	if c.pauses == nil {
 		c.pauses = newBackoff()
+		for _, i := range r.itemsToLaunch(c) {
+			waiting := r.outcomes[i]
+			waiting.Reason = reason
+			r.emit(EventWaitingForCapacity, waiting)
+		}
 	}
 	c.notBefore = time.Now().Add(min(c.pauses.NextBackOff(), left))
 	return true
 }
 
 func (r *run) refuse(c *chain, reason string) {
-	e := ending{status: Refused, reason: reason}
+	e := ending{Status: Refused, Reason: reason}
 	if c.unanswered {
-		e = ending{status: Lost, reason: unansweredReason + "; then: " + reason}
+		e = ending{Status: Lost, Reason: unansweredReason + "; then: " + reason}
 	} else if c.replaces != nil {
 		e = *c.replaces
-		e.reason += "; the relaunch was refused: " + reason
+		e.Reason += relaunchRefusedReason + reason
 	}
 	for _, i := range r.itemsToLaunch(c) {
 		r.finish(i, &e)
@@ -152,7 +171,8 @@ func (r *run) refuse(c *chain, reason string) {
 
 // refuseAll ends every chain that has no call under way.
 func (r *run) refuseAll() {
-	for r.addChain() {
+	r.releaseHeldBatches()
+	for r.addChain(func(time.Time) bool { return true }) {
 	}
 	reason := r.refusal.Error()
 	r.chains = slices.DeleteFunc(r.chains, func(c *chain) bool {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,8 +16,8 @@ import (
 
 // RunTasks launches one task for each item of the job, waits until all have
 // stopped, and returns their outcomes in the order of the items. It calls
-// RunTask, ListTasks and DescribeTasks, and StopTask only for StopOnCancel. The
-// client need not have Evenkeel installed, but is then throttled, and slower.
+// RunTask, ListTasks and DescribeTasks, and StopTask only for StopOnCancel and
+// TaskTimeout. The client need not have Evenkeel installed, but is then throttled, and slower.
 //
 // Running a job again, even after its process was killed, adopts its tasks
 // instead of launching them twice. That holds for as long as ECS remembers a
@@ -34,23 +36,40 @@ func RunTasks(ctx context.Context, client *ecs.Client, job Job, optFns ...func(*
 		return nil, fmt.Errorf("ecsclient: %w", err)
 	}
 	waiter := NewWaiter(client)
-	r.api, r.waiting = waiter.api, waiter.subscribe(aws.ToString(job.Input.Cluster), r.options.Container)
+	r.api, r.waiting = waiter.api, waiter.subscribe(r.cluster(), watchRules{
+		WaitOptions: r.options.WaitOptions, timeLimit: r.options.TaskTimeout, eager: r.options.MaxInFlight > 0 && r.options.MaxInFlight < r.open,
+	})
 
-	err = r.drive(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel() // if a callback panics
+	running.Go(func() {
+		defer close(r.events.ready)
+		err = r.complete(ctx)
+	})
+	r.deliverEvents()
+	if err != nil {
+		return r.outcomes, fmt.Errorf("ecsclient: job %q: %w", job.Key, err)
+	}
+	return r.outcomes, nil
+}
+
+func (r *run) complete(ctx context.Context) error {
+	err := r.drive(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = ctx.Err()
 	}
-	if err = errors.Join(err, r.refusal); err == nil {
-		return r.outcomes, nil
+	// After a first scan that ECS refused, there is no way to find the tasks.
+	if err != nil && r.options.StopOnCancel && (r.scanned || ctx.Err() != nil) {
+		err = errors.Join(err, r.stopAll(context.WithoutCancel(ctx)))
 	}
-	if ctx.Err() != nil && r.options.StopOnCancel {
-		err = errors.Join(err, r.stopTasks(context.WithoutCancel(ctx)))
-	}
-	return r.outcomes, fmt.Errorf("ecsclient: job %q: %w", job.Key, err)
+	return errors.Join(err, r.refusal)
 }
 
-// run is the state of one call to RunTasks. Only the caller's goroutine touches
-// it: each launch has a goroutine of its own, which sends back a reply.
+// run is the state of one call to RunTasks. One goroutine touches it. Each launch
+// has a goroutine of its own, which sends back a reply, and the caller's delivers
+// the events.
 type run struct {
 	ledger
 	job     *Job
@@ -64,17 +83,30 @@ type run struct {
 	keyVerified  bool // a task has shown that the key belongs to these parameters; until then, one call at a time
 	scanComplete bool // a scan came late enough to show every earlier launch
 
-	chains     []*chain // at work, at most maxChains
-	relaunches []*chain // queued, ahead of nextBatch
-	nextBatch  int
-	replies    chan reply
-	calls      int // under way
-	inFlight   int // tasks being watched, or asked for by those calls
+	scanned bool // the first scan has ended
 
-	lastLaunch  time.Time
-	noRoomSince time.Time
-	badRequests int
-	refusal     error // that ended all launching
+	// The first scan may miss new tasks, so a second follows at rescanAt: at
+	// listedAt if launches wait for it, and otherwise before tokens can expire.
+	listedAt, rescanAt time.Time
+
+	chains      []*chain // at work, at most maxChains
+	relaunches  []*chain // queued, by notBefore
+	batches     []int    // queued
+	heldBatches []int    // queued after the second scan
+	unanswered  []*chain // at the run's end
+	replies     chan reply
+	calls       int // under way
+	inFlight    int // tasks being watched, or asked for by those calls
+
+	lastLaunch   time.Time
+	refusedSince [causes]time.Time // with no launch since
+	badRequests  int
+	refusal      error // that ended all launching
+
+	outage          outage
+	launches        int // of first tasks
+	failuresByGroup map[int]int
+	events          eventQueue
 }
 
 func newRun(job *Job, optFns []func(*RunOptions)) (*run, error) {
@@ -86,6 +118,10 @@ func newRun(job *Job, optFns []func(*RunOptions)) (*run, error) {
 		return nil, err
 	}
 	o.RoomTimeout = cmp.Or(o.RoomTimeout, defaultRoomTimeout)
+	o.RelaunchDelay = cmp.Or(o.RelaunchDelay, defaultRelaunchDelay)
+	if o.RelaunchIf == nil {
+		o.RelaunchIf = RelaunchByDefault
+	}
 	id, err := identify(job)
 	if err != nil {
 		return nil, fmt.Errorf("encoding the job's parameters: %w", err)
@@ -93,6 +129,8 @@ func newRun(job *Job, optFns []func(*RunOptions)) (*run, error) {
 	return &run{
 		ledger: newLedger(job), job: job, options: o, id: id, nonce: rand.Uint64() | 1,
 		started: time.Now(), replies: make(chan reply, maxChains),
+		outage:          outage{anyStarted: slices.ContainsFunc(job.Finished, func(o Outcome) bool { return o.Status == Succeeded })},
+		failuresByGroup: map[int]int{}, events: eventQueue{ready: make(chan struct{}, 1)},
 	}, nil
 }
 
@@ -101,15 +139,15 @@ func (r *run) drive(ctx context.Context) error {
 	if r.open == 0 {
 		return nil
 	}
-	if err := r.adopt(ctx, false); err != nil {
+	r.listedAt, r.rescanAt = listedAt(ctx, r.started), r.started.Add(oldJobAge)
+	if err := r.adopt(ctx); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer r.drain()
 	defer cancel()
 
-	// The first scan may have missed new tasks. Look again before their tokens can expire.
-	recheck := time.After(oldJobAge)
+	rescanDue := time.After(time.Until(r.rescanAt))
 	for ctx.Err() == nil {
 		due := r.dispatch(ctx)
 		if r.open == 0 {
@@ -119,14 +157,14 @@ func (r *run) drive(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 		case <-due:
-		case <-recheck:
-			if !r.scanComplete && r.mayLaunch() {
-				err = r.adopt(ctx, true)
+		case <-rescanDue:
+			if !r.scanComplete {
+				err = r.rescan(ctx)
 			}
 		case rep := <-r.replies:
 			err = r.judge(ctx, rep, r.receive(rep))
 		case <-r.waiting.ready:
-			err = r.takeEndings()
+			err = r.takeUpdates()
 		}
 		if err != nil {
 			return err
@@ -135,36 +173,45 @@ func (r *run) drive(ctx context.Context) error {
 	return ctx.Err()
 }
 
+func (r *run) cluster() string { return aws.ToString(r.job.Input.Cluster) }
+
 func (r *run) watch(i int) {
 	r.inFlight++
+	r.outage.starting++
 	r.waiting.watch(i, r.outcomes[i].ARN)
+	r.emit(EventLaunched, r.outcomes[i])
 }
 
-func (r *run) takeEndings() error {
-	ended, err := r.waiting.take()
-	r.inFlight -= len(ended)
-	for _, e := range ended {
-		if e.arn == r.outcomes[e.item].ARN { // or else a scan has found its relaunch
-			r.end(e.item, e.ending)
+func (r *run) takeUpdates() error {
+	updates, err := r.waiting.take()
+	var stop error
+	for _, u := range updates {
+		latest := u.arn == r.outcomes[u.item].ARN // or else a scan has found its relaunch
+		if u.ending == nil {
+			if r.outage.started(); latest {
+				r.emit(EventRunning, r.outcomes[u.item])
+			}
+			continue
+		}
+		if r.inFlight--; !u.started {
+			r.outage.starting--
+		}
+		if !latest {
+			continue
+		}
+		if relaunched := r.end(u.item, u.ending, time.Now()); u.ending.Status != Succeeded && r.items[u.item].attempt == 0 {
+			stop = cmp.Or(stop, r.countFailure(u.item, u.ending, relaunched))
 		}
 	}
-	return err
-}
-
-// end handles the end of an item's latest task.
-func (r *run) end(i int, e *ending) {
-	it := r.items[i]
-	if !e.relaunchable || it.attempt >= r.options.Relaunches {
-		r.finish(i, e)
-		return
+	if r.open == 0 { // too late to stop early
+		return err
 	}
-	next := origin{batch: i / r.batchSize, attempt: it.attempt + 1, lineage: it.lineage}
-	r.relaunches = append(r.relaunches, &chain{origin: next, item: i, replaces: e})
+	return cmp.Or(err, stop)
 }
 
 func (r *run) finish(i int, e *ending) {
 	r.items[i].state = finished
 	r.open--
-	e.applyTo(&r.outcomes[i])
-	r.options.announce(r.outcomes[i])
+	r.outcomes[i] = e.appliedTo(r.outcomes[i])
+	r.emit(EventFinished, r.outcomes[i])
 }

@@ -1,12 +1,9 @@
 package ecsclient
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
+	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
 )
 
@@ -26,6 +23,9 @@ const (
 	// Interrupted means that Spot, AWS or a StopTask call ended the task, whatever
 	// its exit code.
 	Interrupted Status = "interrupted"
+
+	// TimedOut means that the task was stopped for [RunOptions.TaskTimeout].
+	TimedOut Status = "timed out"
 
 	// Refused means that ECS launched no task for the item.
 	Refused Status = "refused"
@@ -55,66 +55,29 @@ type Outcome struct {
 
 	// Reason says why the item did not succeed, in ECS's words where it has any.
 	Reason string `json:"reason,omitempty"`
+
+	// StopCode is ECS's, if the task did not succeed and has one.
+	StopCode types.TaskStopCode `json:"stop_code,omitempty"`
+
+	// Attempts is how many tasks [RunTasks] has launched for the item, earlier
+	// runs included as far as ECS remembers them. A [Waiter] leaves it 0.
+	Attempts int `json:"attempts,omitempty"`
+
+	// StartedAt and StoppedAt are ECS's times for the last task, in UTC. A task
+	// that never ran has no StartedAt.
+	StartedAt time.Time `json:"started_at,omitzero"`
+	StoppedAt time.Time `json:"stopped_at,omitzero"`
+
+	// LogGroup and LogStream locate the output of the container that failed, or
+	// else of the first that decides. They need [WaitOptions.LogGroup].
+	LogGroup  string `json:"log_group,omitempty"`
+	LogStream string `json:"log_stream,omitempty"`
 }
 
 func (o *Outcome) has(arn string) bool { return o.ARN == arn || slices.Contains(o.Replaced, arn) }
 
-// ending is the little that is kept of a task that has stopped.
-type ending struct {
-	status       Status
-	exitCode     int
-	reason       string
-	relaunchable bool
-}
-
-func (e *ending) applyTo(o *Outcome) { o.Status, o.ExitCode, o.Reason = e.status, e.exitCode, e.reason }
-
-// endingOf returns nil for a task that has not stopped, and an error for one
-// without the named container.
-func endingOf(task *types.Task, container string) (*ending, error) {
-	deciding := task.Containers
-	if container != "" && len(deciding) > 0 {
-		i := slices.IndexFunc(deciding, func(c types.Container) bool { return aws.ToString(c.Name) == container })
-		if i < 0 {
-			return nil, fmt.Errorf("option Container is %q, but task %s has no such container", container, aws.ToString(task.TaskArn))
-		}
-		deciding = deciding[i : i+1]
-	}
-	if aws.ToString(task.LastStatus) != "STOPPED" {
-		return nil, nil
-	}
-
-	e := exitOf(deciding)
-	switch task.StopCode {
-	case "", types.TaskStopCodeEssentialContainerExited:
-	case types.TaskStopCodeTaskFailedToStart:
-		e.status, e.relaunchable = FailedToStart, true
-	case types.TaskStopCodeSpotInterruption, types.TaskStopCodeTerminationNotice:
-		e.status, e.relaunchable = Interrupted, true
-	default:
-		e.status = Interrupted
-	}
-	if e.status != Succeeded {
-		stopped := cmp.Or(aws.ToString(task.StoppedReason), string(task.StopCode))
-		e.reason = strings.Trim(stopped+"; "+e.reason, "; ")
-	}
-	return e, nil
-}
-
-func exitOf(containers []types.Container) *ending {
-	if len(containers) == 0 {
-		return &ending{status: Lost, reason: "ECS shows no container"}
-	}
-	e := &ending{status: Succeeded}
-	for _, c := range containers {
-		explain := func(what string) string {
-			return strings.TrimSuffix(fmt.Sprintf("container %s %s: %s", aws.ToString(c.Name), what, aws.ToString(c.Reason)), ": ")
-		}
-		if c.ExitCode == nil {
-			e = &ending{status: FailedToStart, reason: explain("has no exit code")}
-		} else if code := int(*c.ExitCode); code != 0 {
-			return &ending{status: ExitedNonZero, exitCode: code, reason: explain(fmt.Sprint("exited ", code))}
-		}
-	}
-	return e
+func (o *Outcome) clone() Outcome {
+	c := *o
+	c.Replaced = slices.Clone(c.Replaced)
+	return c
 }

@@ -22,22 +22,70 @@ const (
 	// missingTimeout is the longest wait that RunTask's documentation advises
 	// for a new task to show.
 	missingTimeout = 5 * time.Minute
+
+	// shortestStartLimit keeps a short time limit from stopping a task that waits
+	// for its instance or its image.
+	shortestStartLimit = 15 * time.Minute
+
+	// pausePerCall keeps eager polling to a fifth of the default quota for reads.
+	pausePerCall = 250 * time.Millisecond
 )
 
 // watch is one caller's wait for one task. Once added, it is the poller's.
 type watch struct {
 	*subscription
-	item                int
-	arn                 string
-	since, missingSince time.Time
-	done                bool
+	item                    int
+	arn                     string
+	since, missingSince     time.Time
+	started, timedOut, done bool
 }
 
 func (w *watch) over() bool { return w.done || w.abandoned() }
 
 func (w *watch) finish(e *ending, err error) {
 	w.done = true
-	w.deliver(endedItem{w.item, w.arn, e}, err)
+	w.deliver(update{w.item, w.arn, w.started, e}, err)
+}
+
+// missing notes that ECS did not describe the task, and in the end gives it up.
+func (w *watch) missing(reason string) {
+	if w.missingSince.IsZero() {
+		w.missingSince = time.Now()
+	} else if time.Since(w.missingSince) >= missingTimeout {
+		w.finish(&ending{Status: Lost, Reason: reason}, nil)
+	}
+}
+
+func (w *watch) see(task *types.Task) {
+	w.missingSince = time.Time{}
+	e, err := w.rules.endingOf(task)
+	ran := aws.ToString(task.LastStatus) == "RUNNING"
+	if e != nil {
+		ran = e.Status == Succeeded || e.Status == ExitedNonZero || e.Status != FailedToStart && task.StartedAt != nil
+		if w.timedOut && e.StopCode == types.TaskStopCodeUserInitiated {
+			e.Status = TimedOut
+		}
+	}
+	if ran && !w.started {
+		w.started = true
+		w.deliver(update{w.item, w.arn, true, nil}, nil)
+	}
+	if e != nil || err != nil {
+		w.finish(e, err)
+	}
+}
+
+// overdue tells whether a task should be stopped for its time limit. It goes by
+// ECS's times, so that the limit holds across runs.
+func (w *watch) overdue(task *types.Task) bool {
+	limit := w.rules.timeLimit
+	if limit == 0 || w.done || w.timedOut || aws.ToString(task.DesiredStatus) == "STOPPED" {
+		return false
+	}
+	if !w.started && task.StartedAt == nil {
+		limit = max(limit, shortestStartLimit)
+	}
+	return time.Since(*cmp.Or(task.StartedAt, task.CreatedAt, &w.since)) >= limit
 }
 
 // poller describes the watched tasks of one cluster, on one goroutine.
@@ -83,12 +131,17 @@ func (p *poller) run(ctx context.Context) {
 }
 
 // pollInterval is half the mean age of the waits, so that short tasks are
-// noticed soon and long ones cost few calls.
+// noticed soon and long ones cost few calls. Where a task's end frees a slot for
+// the next, each pause is time lost, so the share is smaller.
 func pollInterval(watches []*watch) time.Duration {
 	var total time.Duration
 	now := time.Now()
 	for _, w := range watches {
-		total += min(now.Sub(w.since)/2, longestPoll)
+		pause := now.Sub(w.since) / 2
+		if w.rules.eager {
+			pause = min(pause, max(pause/8, pausePerCall*time.Duration(len(watches))/maxPerDescribe))
+		}
+		total += min(pause, longestPoll)
 	}
 	return max(total/time.Duration(max(len(watches), 1)), shortestPoll)
 }
@@ -104,24 +157,27 @@ func (p *poller) poll(ctx context.Context, batch []*watch) {
 	}
 	slices.Sort(arns)
 
-	out, err := p.api.describe(ctx, p.cluster, slices.Compact(arns))
+	out, err := p.api.describe(ctx, p.cluster, slices.Compact(arns), isBadRequest)
 	switch {
 	case err == nil:
-		observe(batch, out)
+		p.observe(ctx, batch, out)
 	case !isBadRequest(err):
 		for _, w := range batch {
 			w.finish(nil, err)
 		}
 	case len(batch) == 1:
-		_, message := apiError(err)
-		batch[0].finish(&ending{status: Lost, reason: message}, nil)
+		if _, message := apiError(err); causeOf(err) == mistake {
+			batch[0].finish(&ending{Status: Lost, Reason: message}, nil)
+		} else {
+			batch[0].missing(message)
+		}
 	default: // one malformed ARN fails the whole call
 		p.poll(ctx, batch[:len(batch)/2])
 		p.poll(ctx, batch[len(batch)/2:])
 	}
 }
 
-func observe(batch []*watch, out *ecs.DescribeTasksOutput) {
+func (p *poller) observe(ctx context.Context, batch []*watch, out *ecs.DescribeTasksOutput) {
 	// A task can be named by its ID, or by an ARN with or without the cluster.
 	tasks, reasons := map[string]*types.Task{}, map[string]string{}
 	for i := range out.Tasks {
@@ -132,17 +188,14 @@ func observe(batch []*watch, out *ecs.DescribeTasksOutput) {
 	}
 	for _, w := range batch {
 		id := path.Base(w.arn)
-		switch task := tasks[id]; {
-		case task != nil:
-			w.missingSince = time.Time{}
-			if e, err := endingOf(task, w.container); e != nil || err != nil {
-				w.finish(e, err)
+		task := tasks[id]
+		if task == nil {
+			w.missing(fmt.Sprintf("the task has been %s for %v", cmp.Or(reasons[id], "MISSING"), missingTimeout))
+		} else if w.see(task); w.overdue(task) && !w.abandoned() {
+			err := p.api.stop(ctx, p.cluster, w.arn, timeLimitReason)
+			if w.timedOut = err == nil; err != nil && !isBadRequest(err) {
+				w.finish(nil, fmt.Errorf("stopping task %s at its time limit: %w", w.arn, err))
 			}
-		case w.missingSince.IsZero():
-			w.missingSince = time.Now()
-		case time.Since(w.missingSince) >= missingTimeout:
-			reason := fmt.Sprintf("the task has been %s for %v", cmp.Or(reasons[id], "MISSING"), missingTimeout)
-			w.finish(&ending{status: Lost, reason: reason}, nil)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package ecsclient
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,12 +12,19 @@ import (
 // WaitOptions configures [Waiter.Wait], and the waiting of [RunTasks].
 type WaitOptions struct {
 	// Container names the container whose exit code decides, since sidecars
-	// often exit 137. If it is empty, every container must exit 0.
+	// often exit 137. If it is empty, every container must exit 0, except those
+	// that AWS adds, such as GuardDuty's agent.
 	Container string
 
 	// OnOutcome, if set, receives each outcome as it becomes known, on the
-	// calling goroutine. It never receives an Unfinished one.
+	// calling goroutine. It never receives an Unfinished one. A slow one holds up
+	// nothing else, and its last call ends before Wait or RunTasks returns.
 	OnOutcome func(Outcome)
+
+	// LogGroup and LogStreamPrefix are the awslogs-group and awslogs-stream-prefix
+	// of the task definition, which ECS does not show with a task. With them, an
+	// Outcome names its log stream.
+	LogGroup, LogStreamPrefix string
 }
 
 // Waiter waits for tasks to stop, for as long as they run. All its callers share
@@ -52,7 +58,7 @@ func (w *Waiter) Wait(ctx context.Context, cluster string, tasks []string, optFn
 	for _, fn := range optFns {
 		fn(&o)
 	}
-	s := w.subscribe(cluster, o.Container)
+	s := w.subscribe(cluster, watchRules{WaitOptions: o})
 	defer s.close()
 
 	outcomes := make([]Outcome, len(tasks))
@@ -66,12 +72,15 @@ func (w *Waiter) Wait(ctx context.Context, cluster string, tasks []string, optFn
 			return outcomes, ctx.Err()
 		case <-s.ready:
 		}
-		ended, err := s.take()
-		for _, e := range ended {
-			e.applyTo(&outcomes[e.item])
-			o.announce(outcomes[e.item])
+		updates, err := s.take()
+		for _, u := range updates {
+			if u.ending != nil {
+				open--
+				outcomes[u.item] = u.ending.appliedTo(outcomes[u.item])
+				o.announce(outcomes[u.item])
+			}
 		}
-		if open -= len(ended); err != nil && open > 0 {
+		if err != nil && open > 0 {
 			return outcomes, fmt.Errorf("ecsclient: %w", err)
 		}
 	}
@@ -80,31 +89,39 @@ func (w *Waiter) Wait(ctx context.Context, cluster string, tasks []string, optFn
 
 func (o *WaitOptions) announce(outcome Outcome) {
 	if o.OnOutcome != nil {
-		outcome.Replaced = slices.Clone(outcome.Replaced)
-		o.OnOutcome(outcome)
+		o.OnOutcome(outcome.clone())
 	}
 }
 
-type endedItem struct {
-	item int
-	arn  string
-	*ending
+// update is what a poller has learned of a task: that it started, or how it ended.
+type update struct {
+	item    int
+	arn     string
+	started bool
+	ending  *ending // nil for the update that tells of the start
+}
+
+// watchRules is how one caller wants its tasks watched.
+type watchRules struct {
+	WaitOptions
+	timeLimit time.Duration // zero for none
+	eager     bool          // other tasks wait for these to end
 }
 
 // subscription is one caller's share in a poller, which never waits for it.
 type subscription struct {
-	poller    *poller
-	container string
-	ready     chan struct{} // there is something to take
-	leave     func()
+	poller *poller
+	rules  watchRules
+	ready  chan struct{} // there is something to take
+	leave  func()
 
-	mu     sync.Mutex
-	ended  []endedItem
-	err    error
-	closed bool
+	mu      sync.Mutex
+	updates []update
+	err     error
+	closed  bool
 }
 
-func (w *Waiter) subscribe(cluster, container string) *subscription {
+func (w *Waiter) subscribe(cluster string, rules watchRules) *subscription {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p := w.pollers[cluster]
@@ -113,7 +130,7 @@ func (w *Waiter) subscribe(cluster, container string) *subscription {
 		w.pollers[cluster] = p
 	}
 	p.subscribers++
-	return &subscription{poller: p, container: container, ready: make(chan struct{}, 1), leave: func() {
+	return &subscription{poller: p, rules: rules, ready: make(chan struct{}, 1), leave: func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if p.subscribers--; p.subscribers == 0 {
@@ -127,11 +144,11 @@ func (s *subscription) watch(item int, arn string) {
 	s.poller.add(&watch{subscription: s, item: item, arn: arn, since: time.Now()})
 }
 
-func (s *subscription) take() (ended []endedItem, err error) {
+func (s *subscription) take() (updates []update, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ended, s.ended = s.ended, nil
-	return ended, s.err
+	updates, s.updates = s.updates, nil
+	return updates, s.err
 }
 
 func (s *subscription) close() {
@@ -147,12 +164,12 @@ func (s *subscription) abandoned() bool {
 	return s.closed || s.err != nil
 }
 
-// deliver takes an item's ending, or the error that ends the whole wait.
-func (s *subscription) deliver(e endedItem, err error) {
+// deliver takes an update, or the error that ends the whole wait.
+func (s *subscription) deliver(u update, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil {
-		s.ended = append(s.ended, e)
+		s.updates = append(s.updates, u)
 	} else if s.err == nil {
 		s.err = err
 	}

@@ -53,14 +53,15 @@ func TestCallersShareRounds(t *testing.T) {
 			defer mu.Unlock()
 			rounds[call.Time]++
 		}
-		waiter := ecsclient.NewWaiter(paced(t, w.ecs))
+		waiter, start := ecsclient.NewWaiter(paced(t, w.ecs)), time.Now().UTC()
 		var callers sync.WaitGroup
 		for _, cluster := range []string{"a", "b"} {
 			for _, arn := range w.launch(t, cluster, 1000) {
 				callers.Go(func() {
 					outcomes, err := waiter.Wait(t.Context(), cluster, []string{arn})
 					assert.NoError(t, err)
-					assert.Equal(t, []ecsclient.Outcome{{Status: ecsclient.Succeeded, ARN: arn}}, outcomes)
+					want := ecsclient.Outcome{Status: ecsclient.Succeeded, ARN: arn, StartedAt: start, StoppedAt: start.Add(5 * time.Second)}
+					assert.Equal(t, []ecsclient.Outcome{want}, outcomes)
 				})
 			}
 		}

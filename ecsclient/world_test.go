@@ -91,15 +91,23 @@ type driver struct {
 	afterEffect bool
 	lifetime    time.Duration
 	killed      <-chan struct{}
+	unwarned    bool // its context shows no deadline
 	plain       bool
 	options     ecsclient.RunOptions
 }
+
+type withoutDeadline struct{ context.Context }
+
+func (withoutDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
 
 // run returns the outcomes that were reported, and whether the job ended. The
 // goroutines of a killed driver join corpses.
 func (d driver) run(t require.TestingT, w *world, job ecsclient.Job, corpses *sync.WaitGroup) (reported []ecsclient.Outcome, ended bool) {
 	ctx, kill := context.WithTimeout(context.Background(), d.lifetime)
 	defer kill()
+	if d.unwarned {
+		ctx = withoutDeadline{ctx}
+	}
 	var calls atomic.Int64
 	wire := http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		fatal := calls.Add(1) == d.killAt

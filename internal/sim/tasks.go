@@ -23,8 +23,10 @@ type TaskPlan struct {
 	// Vanishes, if positive, is the age from which the task is MISSING for good.
 	Vanishes time.Duration
 	// StopCode defaults to EssentialContainerExited. With TaskFailedToStart the
-	// containers have no exit code.
+	// task never runs, and its containers have no exit code.
 	StopCode string
+	// StoppedReason defaults to a text that names the stop code.
+	StoppedReason string
 	// ExitCodes names the containers. The default is one, "main", that exits 0.
 	ExitCodes map[string]int
 }
@@ -123,7 +125,7 @@ func (m *Tasks) ForgetTokens() {
 // taskRequest joins the inputs of the operations.
 type taskRequest struct {
 	Cluster, StartedBy, ClientToken, TaskDefinition, LaunchType string
-	DesiredStatus, NextToken, Family, Task                      string
+	DesiredStatus, NextToken, Family, Task, Reason              string
 	Count                                                       *int
 	Tasks                                                       []string
 	Overrides                                                   json.RawMessage

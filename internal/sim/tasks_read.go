@@ -23,6 +23,8 @@ type taskView struct {
 	CapacityProviderName string          `json:"capacityProviderName,omitempty"`
 	LastStatus           string          `json:"lastStatus"`
 	CreatedAt            int64           `json:"createdAt"`
+	StartedAt            float64         `json:"startedAt,omitempty"`
+	StoppedAt            float64         `json:"stoppedAt,omitempty"`
 	StopCode             string          `json:"stopCode,omitempty"`
 	StoppedReason        string          `json:"stoppedReason,omitempty"`
 	Containers           []containerView `json:"containers"`
@@ -47,16 +49,21 @@ func (t *Task) launchView() taskView {
 
 func (t *Task) view(now time.Time) taskView {
 	view := t.launchView()
+	seconds := func(at time.Time) float64 { return float64(at.UnixMilli()) / 1000 }
+	starts := t.Created.Add(t.Pending)
+	if t.StopCode != "TaskFailedToStart" && !starts.After(now) && !starts.After(t.Ends()) {
+		view.StartedAt = seconds(starts)
+	}
 	switch {
 	case t.stopped(now):
 		view.LastStatus, view.StopCode = "STOPPED", cmp.Or(t.StopCode, "EssentialContainerExited")
-		view.StoppedReason = "Simulated " + view.StopCode
+		view.StoppedReason, view.StoppedAt = cmp.Or(t.StoppedReason, "Simulated "+view.StopCode), seconds(t.Ends())
 		for i, container := range view.Containers {
 			if t.StopCode != "TaskFailedToStart" {
 				view.Containers[i].ExitCode = new(t.ExitCodes[container.Name])
 			}
 		}
-	case now.Sub(t.Created) < t.Pending:
+	case view.StartedAt == 0:
 		view.LastStatus = "PENDING"
 	default:
 		view.LastStatus = "RUNNING"
@@ -110,7 +117,7 @@ func (m *Tasks) stopLocked(now time.Time, in taskRequest) taskReply {
 		return invalidParameter("The referenced task was not found.")
 	}
 	if !task.stopped(now) {
-		task.Lasts, task.StopCode = now.Sub(task.Created), "UserInitiated"
+		task.Lasts, task.StopCode, task.StoppedReason = now.Sub(task.Created), "UserInitiated", in.Reason
 	}
 	return taskReply{}
 }
