@@ -90,7 +90,10 @@ func TestABadStoreURLIsNotPrinted(t *testing.T) {
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
-	for _, flag := range []string{"-count=0", "-task-definition=", "-subnets=,", "-job=", "-cluster=", "-store=http://127.0.0.1", "-store=127.0.0.1:6379", "stray"} {
+	for _, flag := range []string{
+		"-count=0", "-task-definition=", "-subnets=,", "-job=", "-cluster=", "-store=http://127.0.0.1", "-store=127.0.0.1:6379", "stray",
+		"-overrides=x", "-relaunch-on=exit", "-relaunch-on=never", "-skip-forgotten", "-log-prefix=x", "-timeout=-1s",
+	} {
 		var stderr strings.Builder
 		_, err := parse(strings.Fields(required+flag), &stderr)
 		require.Error(t, err)

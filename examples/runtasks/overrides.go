@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf8"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxOverridesSize = 256 << 20
+
+	exampleLine = `{"containerOverrides":[{"name":"main","command":["resize","a.png"]}]}`
+)
+
+// readOverrides also writes the overrides to digest, in a form that does not
+// depend on how the file was saved.
+func readOverrides(path string, digest io.Writer) ([]types.TaskOverride, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxOverridesSize+1))
+	if err != nil {
+		return nil, err
+	}
+	items, err := parseOverrides(text, digest)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return items, nil
+}
+
+// parseOverrides takes JSON Lines, objects that span lines, or one array of them.
+func parseOverrides(text []byte, digest io.Writer) (items []types.TaskOverride, _ error) {
+	if len(text) > maxOverridesSize {
+		return nil, errors.New("larger than 256 MiB")
+	}
+	if bytes.IndexByte(text, 0) >= 0 {
+		return nil, errors.New("has NUL bytes: save it as UTF-8")
+	}
+	values := json.NewDecoder(bytes.NewReader(text))
+	failAt := func(offset int64, err error) error {
+		before := text[:len(text)-len(bytes.TrimLeft(text[offset:], ", \t\r\n"))]
+		return fmt.Errorf("line %d: %w", 1+bytes.Count(before, []byte("\n")), err)
+	}
+	inArray := bytes.HasPrefix(bytes.TrimSpace(text), []byte("["))
+	if inArray {
+		_, _ = values.Token()
+	}
+	for values.More() {
+		offset := values.InputOffset()
+		var value json.RawMessage
+		if err := values.Decode(&value); err != nil {
+			return nil, failAt(offset, fmt.Errorf("not JSON (%w): want lines such as %s", err, exampleLine))
+		}
+		item, err := parseOverride(value, digest)
+		if err != nil {
+			return nil, failAt(offset, err)
+		}
+		items = append(items, item)
+	}
+	if rest := string(bytes.TrimSpace(text[values.InputOffset():])); inArray && rest != "]" || !inArray && rest != "" {
+		return nil, failAt(values.InputOffset(), errors.New("the brackets do not match: want one object on each line, or one array"))
+	}
+	if len(items) == 0 {
+		return nil, fmt.Errorf("no tasks: want lines such as %s", exampleLine)
+	}
+	return items, nil
+}
+
+func parseOverride(value json.RawMessage, digest io.Writer) (item types.TaskOverride, _ error) {
+	if !utf8.Valid(value) {
+		return item, errors.New("not UTF-8: save the file as UTF-8")
+	}
+	var fields map[string]any
+	if json.Unmarshal(value, &fields) != nil || fields == nil {
+		return item, fmt.Errorf("want an object such as %s", exampleLine)
+	}
+	strict := json.NewDecoder(bytes.NewReader(value))
+	strict.DisallowUnknownFields() // a misspelt field would run the task without its input
+	err := strict.Decode(&item)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return item, fmt.Errorf("field %s is a JSON %s, want %s", mismatch.Field, mismatch.Value, jsonKind(mismatch))
+	} else if err != nil {
+		return item, fmt.Errorf("%w: want what \"aws ecs run-task --overrides\" takes, such as %s", err, exampleLine)
+	}
+	for _, container := range item.ContainerOverrides {
+		if aws.ToString(container.Name) == "" {
+			return item, errors.New(`a container override has no "name"`)
+		}
+	}
+	return item, json.NewEncoder(digest).Encode(fields)
+}
+
+func jsonKind(mismatch *json.UnmarshalTypeError) string {
+	switch mismatch.Type.Kind().String() {
+	case "string":
+		return "text in quotes"
+	case "slice":
+		return "an array"
+	case "struct":
+		return "an object (PowerShell's ConvertTo-Json needs -Depth 9)"
+	}
+	return "a whole number without quotes"
+}
