@@ -1,41 +1,39 @@
 package apigwclient
 
 import (
-	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"math"
-	"slices"
 	"strings"
+	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/evenkeel-go/evenkeel/internal/routes"
 )
 
-const maxFileSize = 1 << 20
+var errNoStage = errors.New("the input holds no stage: want the output of get-stage or update-stage, " +
+	"as JSON or YAML, or a map of route settings or method settings")
 
-var errNoStage = errors.New("the JSON holds no stage: want the output of get-stage or update-stage, " +
-	"or a map of route settings or method settings")
-
-// ReadLimits reads up to 1 MiB of JSON, in UTF-8 or in UTF-16 with a byte-order
-// mark. It takes:
+// ReadLimits reads up to 1 MiB of JSON or YAML, in UTF-8 or in UTF-16 with a
+// byte-order mark. It takes:
 //
 //   - the output of "aws apigatewayv2 get-stage" or "update-stage";
 //   - the output of "aws apigateway get-stage", or only its methodSettings;
 //   - the output of "get-stages", if it lists one stage;
-//   - a --route-settings map.
+//   - a --route-settings map, or a usage plan's throttle map;
+//   - a CloudFormation stage, or only its MethodSettings.
+//
+// Field names may be in snake case, and numbers in quotes. A field that looks
+// like a limit is read or is an error, never ignored.
 //
 // A bare map does not name its stage: set [Limits.Stage] afterwards.
 func ReadLimits(r io.Reader) (Limits, error) {
 	var limits Limits
-	text, err := readJSON(r)
+	d, err := readDocument(r)
 	if err == nil {
-		limits, err = parseLimits(text)
+		limits, err = d.limits()
 	}
 	if err != nil {
 		return Limits{}, fmt.Errorf("apigwclient: read limits: %w", err)
@@ -47,9 +45,9 @@ func ReadLimits(r io.Reader) (Limits, error) {
 // get-routes", for [TransportOptions.Routes]. It reads files as [ReadLimits] does.
 func ReadRoutes(r io.Reader) ([]string, error) {
 	var keys []string
-	text, err := readJSON(r)
+	d, err := readDocument(r)
 	if err == nil {
-		keys, err = parseRoutes(text)
+		keys, err = d.routeKeys()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("apigwclient: read routes: %w", err)
@@ -57,186 +55,214 @@ func ReadRoutes(r io.Reader) ([]string, error) {
 	return keys, nil
 }
 
-func readJSON(r io.Reader) (json.RawMessage, error) {
-	if r == nil {
-		return nil, errors.New("the reader is nil")
+func (d *document) routeKeys() ([]string, error) {
+	pages := []*yaml.Node{d.root}
+	if d.root.Kind == yaml.SequenceNode && len(d.root.Content) > 0 { // --output yaml-stream
+		pages = d.root.Content
 	}
-	data, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxFileSize {
-		return nil, errors.New("the input is larger than 1 MiB")
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil {
-		return nil, err
-	}
-	var text json.RawMessage
-	err = json.Unmarshal(data, &text)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, fmt.Errorf("invalid JSON on line %d: %w", 1+bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n")), err)
-	}
-	return text, err
-}
-
-// decode words a mismatch of types without Go's names for them.
-func decode[T any](text json.RawMessage) (value T, err error) {
-	err = json.Unmarshal(text, &value)
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("unexpected JSON %s", mismatch.Value)
-		if mismatch.Field != "" {
-			err = fmt.Errorf("field %s: %w", mismatch.Field, err)
+	keys := []string{}
+	for _, page := range pages {
+		items := field(page, "items")
+		if items == nil || items.Kind != yaml.SequenceNode {
+			return nil, errors.New("the input has no Items: want the output of get-routes")
 		}
-	}
-	return value, err
-}
-
-func parseRoutes(text json.RawMessage) ([]string, error) {
-	listing, err := decode[struct{ Items []struct{ RouteKey string } }](text)
-	if err != nil {
-		return nil, fmt.Errorf("want the output of get-routes: %w", err)
-	}
-	if listing.Items == nil {
-		return nil, errors.New("the JSON has no Items: want the output of get-routes")
-	}
-	keys := make([]string, len(listing.Items))
-	for i, item := range listing.Items {
-		if item.RouteKey == "" {
-			return nil, fmt.Errorf("item %d has no RouteKey: want the output of get-routes", i+1)
+		for _, item := range items.Content {
+			text := textField(item, "routekey")
+			if text == "" {
+				return nil, fmt.Errorf("item %d has no RouteKey: want the output of get-routes", len(keys)+1)
+			}
+			key, err := routes.Parse(text)
+			if err = cmp.Or(err, checkEncoding(text)); err != nil {
+				return nil, err
+			}
+			if keys = append(keys, key.String()); len(keys) > maxFileSize/10 { // only YAML's aliases can do this
+				return nil, errors.New("too many routes")
+			}
 		}
-		key, err := routes.Parse(item.RouteKey)
-		if err != nil {
-			return nil, err
-		}
-		keys[i] = key.String()
 	}
 	return keys, nil
 }
 
-// stageJSON covers both kinds of API, because encoding/json ignores letter case.
-type stageJSON struct {
-	StageName                     string
-	DefaultRouteSettings          json.RawMessage
-	RouteSettings, MethodSettings map[string]json.RawMessage
-
-	// What get-stages prints, in apigatewayv2 and in apigateway.
-	Items, Item []stageJSON
+func checkEncoding(route string) error {
+	if strings.ContainsRune(route, utf8.RuneError) {
+		return fmt.Errorf("route %.100q is not UTF-8: save the file as UTF-8", route)
+	}
+	return nil
 }
 
-func (s *stageJSON) isStage() bool {
-	return s.StageName != "" || s.DefaultRouteSettings != nil || s.RouteSettings != nil || s.MethodSettings != nil
-}
-
-func parseLimits(text json.RawMessage) (Limits, error) {
-	var stage stageJSON
+func (d *document) limits() (Limits, error) {
+	s := stageReader{document: d, limits: Limits{Routes: map[string]RouteLimit{}}}
 	var err error
-	switch text[0] {
-	case '{':
-		stage, err = decode[stageJSON](text)
-	case '[': // get-stages --query Items
-		stage.Items, err = decode[[]stageJSON](text)
-	default:
-		err = errNoStage
-	}
-	if err != nil {
-		return Limits{}, err
-	}
-	if stage.isStage() {
-		return stage.limits()
-	}
-
-	listed := slices.DeleteFunc(append(stage.Items, stage.Item...), func(s stageJSON) bool { return !s.isStage() })
-	switch len(listed) {
+	switch stages := findStages(d.root, nil); len(stages) {
 	case 0:
-		return parseBareMap(text)
+		err = s.readBare(d.root)
 	case 1:
-		return listed[0].limits()
+		err = s.readStage(stages[0])
+	default:
+		err = fmt.Errorf("the input lists several stages (%d, starting with %q and %q): save one with get-stage --stage-name",
+			len(stages), textField(stages[0], "stagename"), textField(stages[1], "stagename"))
 	}
-	return Limits{}, fmt.Errorf("the JSON lists several stages (%d, starting with %q and %q): save one with get-stage --stage-name",
-		len(listed), listed[0].StageName, listed[1].StageName)
+	if err == nil || errors.Is(err, errNoStage) {
+		err = cmp.Or(d.checkNothingDropped(d.root), err)
+	}
+	return s.limits, err
 }
 
-func parseBareMap(text json.RawMessage) (Limits, error) {
-	entries, err := decode[map[string]json.RawMessage](text)
-	if err != nil {
-		return Limits{}, errNoStage
-	}
-	stage := stageJSON{RouteSettings: map[string]json.RawMessage{}, MethodSettings: map[string]json.RawMessage{}}
-	for key, settings := range entries {
-		_, keyErr := routes.Parse(key)
-		_, pathErr := routes.ParseMethodPath(key)
-		fields, _ := decode[struct{ ThrottlingBurstLimit, ThrottlingRateLimit json.RawMessage }](settings)
-		throttles := fields.ThrottlingBurstLimit != nil || fields.ThrottlingRateLimit != nil
-		switch {
-		case pathErr == nil || isEveryMethod(key):
-			stage.MethodSettings[key] = settings
-		case keyErr == nil || strings.Contains(key, "/") || throttles: // else an unknown field
-			stage.RouteSettings[key] = settings
+// findStages looks through whatever wraps a stage, such as a listing or a template.
+func findStages(n *yaml.Node, found []*yaml.Node) []*yaml.Node {
+	for key, value := range fields(n) {
+		switch name := fieldName(key); {
+		case isNull(value):
+		case name == "stagename", name == "defaultroutesettings", name == "routesettings", name == "methodsettings",
+			name == "throttle" && isMethodMap(value):
+			return append(found, n)
 		}
 	}
-	if len(stage.RouteSettings)+len(stage.MethodSettings) == 0 {
-		return Limits{}, errNoStage
+	for i, child := range n.Content {
+		if n.Kind != yaml.MappingNode || i%2 == 1 && !isUsersText(n.Content[i-1]) {
+			found = findStages(child, found)
+		}
 	}
-	return stage.limits()
+	return found
+}
+
+// isMethodMap tells a usage plan's limits by method from its overall limit.
+func isMethodMap(n *yaml.Node) bool {
+	return n.Kind == yaml.MappingNode && len(n.Content) > 0 && strings.Contains(n.Content[0].Value, "/")
+}
+
+// stageReader collects the limits of one stage.
+type stageReader struct {
+	*document
+	limits     Limits
+	seen       routes.Table[string]
+	hasDefault bool
+}
+
+func (s *stageReader) readStage(stage *yaml.Node) (err error) {
+	for key, value := range fields(stage) {
+		switch name := fieldName(key); {
+		case isNull(value):
+		case name == "stagename", name == "stage" && field(stage, "throttle") != nil:
+			if s.limits.Stage = strings.TrimSpace(value.Value); !isLiteral(value) {
+				err = fmt.Errorf("field %s: %w, want the stage's name", key.Value, s.unexpected(value))
+			}
+		case name == "defaultroutesettings":
+			err = s.setDefault(value)
+		case name == "routesettings":
+			// Only Terraform, which writes snake case, has a list here.
+			err = s.readSettings(key, value, strings.Contains(key.Value, "_"), s.addRoute)
+		case name == "methodsettings", name == "throttle" && isMethodMap(value):
+			err = s.readSettings(key, value, true, s.addMethod)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stageReader) readSettings(name, all *yaml.Node, mayBeList bool, add func(string, *yaml.Node) error) error {
+	if s.used[name] = true; all.Kind == yaml.SequenceNode && mayBeList {
+		return s.readList(all)
+	} else if all.Kind != yaml.MappingNode {
+		return fmt.Errorf("field %s: %w", name.Value, s.unexpected(all))
+	}
+	for key, settings := range fields(all) {
+		s.used[key] = true
+		if err := add(key.Value, settings); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readList reads settings that each name their own route.
+func (s *stageReader) readList(list *yaml.Node) (err error) {
+	for i, settings := range list.Content {
+		settings = dereference(settings)
+		path, method := textField(settings, "resourcepath"), textField(settings, "httpmethod")
+		if key := textField(settings, "routekey"); key != "" {
+			err = s.addRoute(key, settings)
+		} else if path != "" && method != "" {
+			err = s.addMethod(path+"/"+method, settings)
+		} else {
+			err = fmt.Errorf("setting %d names no route: want ResourcePath and HttpMethod, or RouteKey", i+1)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readBare reads settings that come without their stage.
+func (s *stageReader) readBare(root *yaml.Node) (err error) {
+	if root.Kind == yaml.SequenceNode && len(root.Content) > 0 {
+		if first := root.Content[0]; field(first, "resourcepath") != nil || field(first, "routekey") != nil && hasLimit(first) {
+			return s.readList(root)
+		}
+	}
+	for key, settings := range fields(root) {
+		_, keyErr := routes.Parse(key.Value)
+		_, pathErr := routes.ParseMethodPath(key.Value)
+		switch {
+		case pathErr == nil || isEveryMethod(key.Value):
+			err = s.addMethod(key.Value, settings)
+		case keyErr == nil || strings.Contains(key.Value, "/") || hasLimit(settings):
+			err = s.addRoute(key.Value, settings)
+		default: // an unknown field
+			continue
+		}
+		if s.used[key] = true; err != nil {
+			return err
+		}
+	}
+	if len(s.limits.Routes) == 0 && !s.hasDefault {
+		return errNoStage
+	}
+	return nil
+}
+
+func hasLimit(settings *yaml.Node) bool {
+	return field(settings, "throttlingburstlimit") != nil || field(settings, "throttlingratelimit") != nil
 }
 
 func isEveryMethod(key string) bool { return key == "*/*" || key == "/*/*" }
 
-func (s *stageJSON) limits() (limits Limits, err error) {
-	limits = Limits{Stage: s.StageName, Routes: map[string]RouteLimit{}}
-	if limits.Default, err = parseThrottle(s.DefaultRouteSettings); err != nil {
-		return Limits{}, fmt.Errorf("the stage's default: %w", err)
+func (s *stageReader) setDefault(settings *yaml.Node) error {
+	limit, err := s.throttle(settings)
+	if err != nil {
+		return fmt.Errorf("the stage's default: %w", err)
 	}
-	var seen routes.Table[string]
-	add := func(name string, settings json.RawMessage, parse func(string) (routes.Key, error)) error {
-		key, err := parse(name)
-		if err != nil {
-			return err
-		}
-		if earlier := seen.Add(key, &name); earlier != nil {
-			return fmt.Errorf("%q and %q are the same route", *earlier, name)
-		}
-		if limits.Routes[key.String()], err = parseThrottle(settings); err != nil {
-			return fmt.Errorf("route %q: %w", name, err)
-		}
-		return nil
+	if limit != (RouteLimit{}) && s.limits.Default != (RouteLimit{}) {
+		return errors.New("the stage's default is given twice")
 	}
-
-	for _, name := range slices.Sorted(maps.Keys(s.RouteSettings)) {
-		if err := add(name, s.RouteSettings[name], routes.Parse); err != nil {
-			return Limits{}, err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.MethodSettings)) {
-		if isEveryMethod(name) {
-			if limits.Default, err = parseThrottle(s.MethodSettings[name]); err != nil {
-				return Limits{}, fmt.Errorf("the stage's default %q: %w", name, err)
-			}
-		} else if err := add(name, s.MethodSettings[name], routes.ParseMethodPath); err != nil {
-			return Limits{}, err
-		}
-	}
-	return limits, nil
+	s.limits.Default, s.hasDefault = limit.over(s.limits.Default), true
+	return nil
 }
 
-func parseThrottle(text json.RawMessage) (RouteLimit, error) {
-	if text == nil {
-		return RouteLimit{}, nil
+func (s *stageReader) addRoute(name string, settings *yaml.Node) error {
+	return s.add(name, settings, routes.Parse)
+}
+
+func (s *stageReader) addMethod(name string, settings *yaml.Node) error {
+	if isEveryMethod(name) {
+		return s.setDefault(settings)
 	}
-	// The burst is a float, because some tools print 100 as 100.0.
-	settings, err := decode[struct{ ThrottlingBurstLimit, ThrottlingRateLimit *float64 }](text)
-	if err != nil {
-		return RouteLimit{}, err
+	return s.add(name, settings, routes.ParseMethodPath)
+}
+
+func (s *stageReader) add(name string, settings *yaml.Node, parse func(string) (routes.Key, error)) error {
+	key, err := parse(name)
+	if err = cmp.Or(err, checkEncoding(name)); err != nil {
+		return err
 	}
-	throttle := RouteLimit{Rate: settings.ThrottlingRateLimit}
-	if burst := settings.ThrottlingBurstLimit; burst != nil {
-		if err := validateFigure("burst", *burst); err != nil {
-			return RouteLimit{}, err
-		}
-		if *burst != math.Trunc(*burst) {
-			return RouteLimit{}, fmt.Errorf("the burst limit is %v, want a whole number", *burst)
-		}
-		throttle.Burst = new(int(*burst))
+	if earlier := s.seen.Add(key, &name); earlier != nil {
+		return fmt.Errorf("%q and %q are the same route", *earlier, name)
 	}
-	return throttle, throttle.validate()
+	if s.limits.Routes[key.String()], err = s.throttle(settings); err != nil {
+		return fmt.Errorf("route %q: %w", name, err)
+	}
+	return nil
 }

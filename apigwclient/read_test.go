@@ -23,7 +23,7 @@ func TestReadLimits(t *testing.T) {
 		require.NoError(t, err)
 		return encoded
 	}
-	httpStage, restStage := file("http-stage.json"), file("rest-stage.json")
+	httpStage, restStage, httpYAML := file("http-stage.json"), file("rest-stage.json"), file("http-stage.yaml")
 	const pets = `{"ThrottlingBurstLimit":100,"ThrottlingRateLimit":2000}`
 
 	for _, tc := range []struct {
@@ -36,22 +36,39 @@ func TestReadLimits(t *testing.T) {
 		[]string{
 			httpStage, "\ufeff" + httpStage, strings.ReplaceAll(httpStage, "\n", "\r\n"), strings.ToLower(httpStage),
 			utf16(unicode.LittleEndian, httpStage), utf16(unicode.BigEndian, httpStage),
+			httpYAML, utf16(unicode.LittleEndian, strings.ReplaceAll(httpYAML, "\n", "\r\n")), "---\n" + httpYAML + "---\n",
+			strings.Replace(httpStage, `"prod"`, `" prod "`, 1),
+			`{"stage_name":"prod","default_route_settings":[{"throttling_burst_limit":50,"throttling_rate_limit":25.5}],"route_settings":[
+				{"route_key":"GET /pets","throttling_burst_limit":100,"throttling_rate_limit":2000},{"route_key":"POST /pets"},
+				{"route_key":"DELETE /pets/{id}","throttling_burst_limit":0,"throttling_rate_limit":0}]}`,
 			`{"Items":[` + httpStage + `]}`, " [" + httpStage + "]",
 		},
 	}, {
 		apigwclient.Limits{Stage: "prod", Default: throttle(50, 25.5), Routes: throttles{
 			"GET /pets/{id}": throttle(-1, -1), "POST /pets": throttle(5, 0.5),
 		}},
-		[]string{restStage, `{"item":[` + restStage + `]}`},
+		[]string{restStage, file("rest-template.yaml"), `{"item":[` + restStage + `]}`},
 	}, {
 		apigwclient.Limits{Routes: throttles{"GET /pets": throttle(100, 2000)}},
 		[]string{
 			`{"GET /pets":` + pets + `}`, `{"pets/GET":` + pets + `}`, `{"routeSettings":{"GET /pets":` + pets + `}}`,
+			`{"GET /pets":{"throttling_burst_limit":100,"throttling_rate_limit":2000}}`,
+			`{"GET /pets":{"ThrottlingBurstLimit":"100","ThrottlingRateLimit":" 2000.0"}}`,
+			`{"/pets/GET":{"burstLimit":100,"rateLimit":2000}}`, `{"throttle":{"/pets/GET":{"burstLimit":100,"rateLimit":2000}}}`,
+			`[{"ResourcePath":"/~1pets","HttpMethod":"GET","ThrottlingBurstLimit":100,"ThrottlingRateLimit":2000}]`,
+			`{"RouteSettings":{"GET /pets":` + pets + `},"StageVariables":{"throttle":"on"},"Tags":{"RateLimit":"5"}}`,
+			"x: &x {ThrottlingBurstLimit: 100, ThrottlingRateLimit: 1}\nRouteSettings:\n  GET /pets: {<<: *x, ThrottlingRateLimit: 2000}",
 			`{"comment":"ours","get /pets":{"throttlingBurstLimit":100.0,"throttlingRateLimit":2e3,"new":1}}`,
 		},
 	}, {
 		apigwclient.Limits{Default: throttle(100, 2000), Routes: throttles{}},
 		[]string{`{"*/*":` + pets + `}`},
+	}, {
+		apigwclient.Limits{Stage: "1.0", Routes: throttles{"GET /throttle": throttle(1, 2)}},
+		[]string{
+			"StageName: 1.0\nRouteSettings:\n  GET /throttle: {ThrottlingBurstLimit: 1, ThrottlingRateLimit: 2}",
+			`{"id":"p1","apiStages":[{"apiId":"a1","stage":"1.0","throttle":{"/throttle/GET":{"burstLimit":1,"rateLimit":2}}}]}`,
+		},
 	}, {
 		apigwclient.Limits{Stage: "$default", Routes: throttles{}},
 		[]string{`{"StageName":"$default","DefaultRouteSettings":{"ThrottlingRateLimit":null},"RouteSettings":{}}`},
@@ -83,6 +100,27 @@ func TestReadLimitsNamesTheCause(t *testing.T) {
 		{`{"DefaultRouteSettings":{"ThrottlingBurstLimit":1e30}}`, "default: the burst limit is 1e+30"},
 		{`{"GET /a":{},"get /a":{}}`, `"GET /a" and "get /a" are the same route`},
 		{`{"methodSettings":{"pets":{}}}`, `method setting "pets"`},
+		{`{"GET /a":{"ThrotlingRateLimit":5}}`, `"ThrotlingRateLimit" looks like a limit`},
+		{`{"GET /a":{"rate":5}}`, `"rate" looks like a limit`},
+		{`{"GET /a":{"settings":{"ThrottlingRateLimit":5}}}`, "looks like a limit"},
+		{`{"StageName":"a","ThrottlingRateLimit":5}`, "looks like a limit"},
+		{`{"StageName":"a","ThrottlingRateLimit":{"Ref":"Rate"}}`, "looks like a limit"},
+		{`{"StageName":"a","RouteSetings":{"GET /a":{"ThrottlingRateLimit":5}}}`, "looks like a limit"},
+		{`{"throttle":{"rateLimit":5},"apiStages":[{"stage":"a","throttle":{"/a/GET":{"rateLimit":1}}}]}`, "usage plan's limit on all methods"},
+		{`{"name":"gold","throttle":{"burstLimit":5,"rateLimit":5}}`, "usage plan's limit on all methods"},
+		{`{"GET /a":{"ThrottlingRateLimit":5,"throttling_rate_limit":6}}`, "given twice, as 5 and 6"},
+		{`{"GET /a":{"ThrottlingRateLimit":5},"GET /a":{}}`, "same route"},
+		{`{"*/*":{"ThrottlingRateLimit":5},"/*/*":{"ThrottlingRateLimit":6}}`, "default is given twice"},
+		{`{"GET /a":{"ThrottlingRateLimit":"1,000"}}`, `string "1,000", want a number`},
+		{`{"GET /a":{"ThrottlingRateLimit":"NaN"}}`, "the rate limit is NaN"},
+		{`{"MethodSettings":[{"ThrottlingRateLimit":5}]}`, "setting 1 names no route"},
+		{"{\"GET /caf\xe9\":{}}", "not UTF-8"}, {"{\x00}\x00", "save it as UTF-8"},
+		{"GET /a:\n  ThrottlingRateLimit: !Ref Rate", `unexpected YAML !Ref "Rate"`},
+		{"StageName: !Ref Stage", "want the stage's name"},
+		{"StageName: a\n---\nStageName: b", "several stages"},
+		{"StageName: a\n\tTags: {}", "neither JSON nor YAML: yaml: line 2"},
+		{"True\t2026-03-02\tprod\nDEFAULTROUTESETTINGS\t50\t25.5", "as JSON or YAML"},
+		{"# nothing", "no stage"}, {"&a [*a]", "no stage"},
 		{`{"RouteSettings":[]}`, "field RouteSettings: unexpected JSON array"},
 		{`{"StageName":"a"}` + strings.Repeat(" ", 1<<20), "larger than 1 MiB"},
 	} {
@@ -95,6 +133,10 @@ func TestReadLimitsNamesTheCause(t *testing.T) {
 
 func TestReadRoutes(t *testing.T) {
 	keys, err := apigwclient.ReadRoutes(strings.NewReader("\ufeff" + `{"Items":[{"RouteId":"r1","RouteKey":"get /a/{id}"},{"routeKey":"$default"}]}`))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"GET /a/{id}", "$default"}, keys)
+
+	keys, err = apigwclient.ReadRoutes(strings.NewReader("- Items:\n  - RouteKey: GET /a/{id}\n- Items:\n  - RouteKey: $default\n"))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"GET /a/{id}", "$default"}, keys)
 

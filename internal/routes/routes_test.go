@@ -2,6 +2,7 @@ package routes
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -48,6 +49,14 @@ func TestMatch(t *testing.T) {
 			map[string]string{
 				"GET /a/b": "ANY /a/b", "POST /a/b": "POST /a/b", "PURGE /a/b": "ANY /a/b",
 				"GET /a/c": "GET /a/{id}", "GET /a/y/z": "GET /{x}/y/z", "PUT /a/c": "",
+			},
+		},
+		"escapes": {
+			[]string{"ANY /*", "GET /a(1)", "GET /~me", "GET /a%20b", "GET /é", "GET /100%", "GET /a/b"},
+			map[string]string{
+				"GET /%2A": "ANY /*", "GET /%2a": "ANY /*", "GET /*": "ANY /*", "GET /x": "", "GET /%252A": "", "GET /a(1)": "GET /a(1)",
+				"GET /a%281%29": "GET /a(1)", "GET /%7Eme": "GET /~me", "GET /a%20b": "GET /a%20b", "GET /%c3%a9": "GET /é",
+				"GET /100%25": "GET /100%", "GET /a%2Fb": "",
 			},
 		},
 		"edges of paths": {
@@ -138,7 +147,7 @@ func FuzzParse(f *testing.F) {
 
 			segments := slices.Clone(key.segments)
 			for i, segment := range segments {
-				segments[i] = escape(segment)
+				segments[i] = url.PathEscape(unescape(segment))
 			}
 			require.Equal(t, key.String(), matched(tableOf(t, key.String()), key.method+" /"+strings.Join(segments, "/")))
 		}

@@ -61,7 +61,7 @@ func (n *node[R]) child(segment string) *node[R] {
 		}
 		return n.variable
 	}
-	segment = escape(segment)
+	segment = unescape(segment)
 	if n.literals == nil {
 		n.literals = map[string]*node[R]{}
 	}
@@ -71,12 +71,15 @@ func (n *node[R]) child(segment string) *node[R] {
 	return n.literals[segment]
 }
 
-// escape spells a literal as requests do, which spares Match from unescaping.
-func escape(segment string) string {
+// unescape makes all spellings of a literal the same, such as "*", "%2A" and
+// "%2a". It allocates only if there is an escape.
+func unescape(segment string) string {
 	if strings.Contains(segment, "%") {
-		return segment
+		if plain, err := url.PathUnescape(segment); err == nil {
+			return plain
+		}
 	}
-	return (&url.URL{Path: segment}).EscapedPath()
+	return segment
 }
 
 // Match returns the route of a request, or nil. The path is escaped, as it is
@@ -113,7 +116,7 @@ func (s *search[R]) below(n *node[R], path string) *R {
 	if end := strings.IndexByte(segment, '/'); end >= 0 {
 		segment, rest = segment[:end], segment[end:]
 	}
-	for _, child := range [...]*node[R]{n.literals[segment], n.variable} {
+	for _, child := range [...]*node[R]{n.literals[unescape(segment)], n.variable} {
 		if child == nil || segment == "" {
 			continue
 		}
