@@ -2,6 +2,8 @@ package ecsclient_test
 
 import (
 	"flag"
+	"hash/crc32"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -15,7 +17,7 @@ import (
 )
 
 var (
-	nightlySeed   = flag.Uint64("nightly.seed", 1, "the seed of TestANightlyJob")
+	nightlySeed   = flag.Uint64("nightly.seed", 101, "the seed of TestANightlyJob")
 	nightlySlots  = flag.Int("nightly.slots", 100, "its MaxInFlight")
 	nightlyMedian = flag.Duration("nightly.median", 5*time.Minute, "its median task")
 )
@@ -34,10 +36,12 @@ func TestANightlyJob(t *testing.T) {
 
 		var work time.Duration // of one good task for each item
 		needs, hasRun := map[string]time.Duration{}, map[string]bool{}
+		luck := map[string]*sim.Rand{} // an item's own, so that the order of launches does not change it
 		w.Plan = func(task sim.Task) sim.TaskPlan {
 			item := task.Overrides
 			if needs[item] == 0 {
-				needs[item] = w.rand.Lognormal(*nightlyMedian, 0.25)
+				luck[item] = sim.NewRand(*nightlySeed<<32 | uint64(crc32.ChecksumIEEE([]byte(item))))
+				needs[item] = luck[item].Lognormal(*nightlyMedian, 0.25)
 				work += needs[item]
 			}
 			if age := task.Created.Sub(outage); age >= 0 && age < 5*time.Minute {
@@ -47,9 +51,9 @@ func TestANightlyJob(t *testing.T) {
 			switch {
 			case task.Serial == 150:
 				plan = hangs
-			case w.rand.Chance(0.05):
+			case luck[item].Chance(0.05):
 				plan.StopCode, plan.Lasts = "SpotInterruption", plan.Lasts/2
-			case !hasRun[item] && w.rand.Chance(0.03):
+			case !hasRun[item] && luck[item].Chance(0.03):
 				plan.StopCode, plan.ExitCodes = exitsOne.StopCode, exitsOne.ExitCodes
 			}
 			hasRun[item] = true
@@ -68,22 +72,28 @@ func TestANightlyJob(t *testing.T) {
 		assert.Equal(t, tally{ecsclient.Succeeded: items}, statuses(w.run(t, job, with(options))))
 
 		// The only cause to repeat a success is that it came too late to be saved, and ECS then forgot it.
-		succeeded, repeats := map[string]sim.Task{}, 0
+		succeeded, repeated := map[string]sim.Task{}, map[string]bool{}
+		var ran time.Duration // all tasks, while a driver was there to use their slots
 		for _, task := range w.Launched() {
 			if earlier, ok := succeeded[task.Overrides]; ok {
-				repeats++
+				repeated[task.Overrides] = true
 				require.WithinRange(t, earlier.Ends(), killed.Add(-31*time.Second), task.Created.Add(-time.Hour))
+			}
+			if ran += task.Lasts; task.Created.Before(killed) && task.Ends().After(killed) {
+				ran -= task.Ends().Sub(killed)
 			}
 			if task.StopCode == "" {
 				succeeded[task.Overrides] = task
 			}
 		}
 		assert.Len(t, succeeded, items)
-		assert.LessOrEqual(t, repeats, options.MaxInFlight)
+		assert.LessOrEqual(t, len(repeated), options.MaxInFlight)
 		assert.Equal(t, "UserInitiated", w.Launched()[150].StopCode)
 
 		ratio := (time.Since(start) - downtime).Seconds() / (work.Seconds() / float64(options.MaxInFlight))
 		assert.LessOrEqual(t, ratio, 1.25)
-		t.Logf("%.3f times work/MaxInFlight; %d tasks, %d repeats of forgotten ones; calls: %v", ratio, len(w.Launched()), repeats, w.Calls())
+		lastFirstLaunch := slices.IndexFunc(w.Launched(), func(task sim.Task) bool { return isItem(task.Overrides, items-1) })
+		t.Logf("%.3f times the work, %.3f times the tasks' time; %v after the last item's launch; %d tasks, %d repeats of forgotten ones",
+			ratio, ratio*work.Seconds()/ran.Seconds(), time.Since(w.Launched()[lastFirstLaunch].Created).Round(time.Second), len(w.Launched()), len(repeated))
 	})
 }

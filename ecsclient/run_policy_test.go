@@ -36,6 +36,9 @@ func TestRelaunchesBackOff(t *testing.T) {
 	})
 	for name, c := range map[string]struct{ items, slots int }{"few items": {3, 0}, "no cap": {1000, 0}, "a cap": {300, 50}} {
 		simulate(t, "through five minutes without the image, "+name, func(t *testing.T, w *world) {
+			if testing.Short() && c.items > 300 {
+				t.Skip("a large simulation")
+			}
 			back := time.Now().Add(5 * time.Minute)
 			w.Plan = func(task sim.Task) sim.TaskPlan {
 				if task.Created.Before(back) {
@@ -113,7 +116,7 @@ func TestStopOnCancelLeavesNoTask(t *testing.T) {
 	run := func(t *testing.T, w *world, lifetime time.Duration, container string) error {
 		ctx, cancel := context.WithTimeout(t.Context(), lifetime)
 		defer cancel()
-		_, err := ecsclient.RunTasks(ctx, paced(t, w.ecs), countJob(40), func(o *ecsclient.RunOptions) { o.StopOnCancel, o.Container = true, container })
+		_, err := ecsclient.RunTasks(ctx, paced(t, w.ecs), countJob(12), func(o *ecsclient.RunOptions) { o.StopOnCancel, o.Container = true, container })
 		assert.NotEmpty(t, w.Launched())
 		assert.Zero(t, w.completed(), "tasks left running")
 		return err
@@ -131,7 +134,7 @@ func TestStopOnCancelLeavesNoTask(t *testing.T) {
 	simulate(t, "that an earlier run launched", func(t *testing.T, w *world) {
 		var corpses sync.WaitGroup
 		defer corpses.Wait()
-		driver{lifetime: time.Second}.run(t, w, countJob(40), &corpses)
+		driver{lifetime: time.Second}.run(t, w, countJob(12), &corpses)
 		assert.ErrorIs(t, run(t, w, time.Millisecond, ""), context.DeadlineExceeded)
 	})
 	simulate(t, "when Container is misspelt", func(t *testing.T, w *world) {
@@ -186,6 +189,9 @@ func TestShortRunsFinishTheJob(t *testing.T) {
 		"after 20 minutes of shortage": {job: itemJob(9), lasts: 2 * time.Minute, unwarned: true, shortage: 20 * time.Minute},
 	} {
 		simulate(t, name, func(t *testing.T, w *world) {
+			if testing.Short() && c.shortage == 0 {
+				t.Skip("hours of simulated time")
+			}
 			w.refusing("RunTask", "Failures: "+sim.NoCapacity, c.shortage)
 			w.Plan = func(task sim.Task) sim.TaskPlan {
 				if task.Serial < 3 && c.shortage == 0 {

@@ -139,7 +139,7 @@ func pollInterval(watches []*watch) time.Duration {
 	for _, w := range watches {
 		pause := now.Sub(w.since) / 2
 		if w.rules.eager {
-			pause = min(pause, max(pause/8, pausePerCall*time.Duration(len(watches))/maxPerDescribe))
+			pause = min(pause, max(pause/16, pausePerCall*time.Duration(len(watches))/maxPerDescribe))
 		}
 		total += min(pause, longestPoll)
 	}
