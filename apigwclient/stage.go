@@ -27,9 +27,8 @@ const (
 
 // route is a kind of request that has one bucket on each host.
 type route struct {
-	key     string // a route key, or empty for the requests that match none
-	limit   adaptive.Limit
-	blocked bool
+	key   string // a route key, or empty for the requests that match none
+	limit RouteLimit
 }
 
 // stage finds the route of a request. It does not change once it is built.
@@ -59,7 +58,7 @@ func newStage(limits Limits, o *TransportOptions, account adaptive.Limit) (*stag
 	if err := checkDefault(limits.Default, account); err != nil {
 		return nil, err
 	}
-	s.unmatched.limit, s.unmatched.blocked = limits.Default.limit(account)
+	s.unmatched.limit = limits.Default
 
 	for _, text := range slices.Sorted(maps.Keys(limits.Routes)) {
 		key, err := routes.Parse(text)
@@ -69,8 +68,7 @@ func newStage(limits Limits, o *TransportOptions, account adaptive.Limit) (*stag
 		if err := limits.Routes[text].validate(); err != nil {
 			return nil, fmt.Errorf("route %q: %w", text, err)
 		}
-		r := &route{key: key.String()}
-		r.limit, r.blocked = limits.Routes[text].over(limits.Default).limit(account)
+		r := &route{key: key.String(), limit: limits.Routes[text].over(limits.Default)}
 		if earlier := s.table.Add(key, r); earlier != nil {
 			return nil, fmt.Errorf("%q and %q are the same route", earlier.key, text)
 		}
@@ -80,13 +78,19 @@ func newStage(limits Limits, o *TransportOptions, account adaptive.Limit) (*stag
 		if err != nil {
 			return nil, fmt.Errorf("option Routes: %w", err)
 		}
-		s.table.Add(key, &route{key: key.String(), limit: s.unmatched.limit, blocked: s.unmatched.blocked})
+		s.table.Add(key, &route{key: key.String(), limit: limits.Default})
 	}
 	return s, nil
 }
 
 func isPlainPath(path string) bool {
 	return (&url.URL{Path: path}).EscapedPath() == path && !strings.Contains(path, "//")
+}
+
+// exceeds tells whether the stage's default is above an account's limit.
+func (s *stage) exceeds(account adaptive.Limit) bool {
+	burst, rate := s.unmatched.limit.figures()
+	return rate > account.Rate || burst > account.Burst
 }
 
 func checkDefault(stageDefault RouteLimit, account adaptive.Limit) error {
@@ -127,14 +131,15 @@ func cutSegments(path, prefix string) (rest string, ok bool) {
 
 // quota names a request's bucket from its host and from configuration alone, so
 // that the name is the same in every process and holds no raw path.
-func (s *stage) quota(host host, req *http.Request) (_ quota.Quota, blocked bool) {
+func (s *stage) quota(host host, req *http.Request, account adaptive.Limit) (_ quota.Quota, blocked bool) {
 	method := cmp.Or(req.Method, http.MethodGet)
 	r, basePath := s.match(host, method, req.URL.EscapedPath())
 	if !routes.IsMethod(method) {
 		method = "OTHER"
 	}
 
-	q := quota.Quota{Limit: r.limit, Advice: unmatchedAdvice}
+	limit, blocked := r.limit.limit(account)
+	q := quota.Quota{Limit: limit, Advice: unmatchedAdvice}
 	switch name := cmp.Or(s.name, defaultStage); r {
 	case &s.outside:
 		q.Label = method + " (outside the stage)"
@@ -144,7 +149,7 @@ func (s *stage) quota(host host, req *http.Request) (_ quota.Quota, blocked bool
 		q.Label, q.Advice = name+" "+r.key, limitedAdvice
 	}
 	q.Name = host.name + basePath + " " + q.Label
-	return q, r.blocked
+	return q, blocked
 }
 
 // host is where a request goes. Only an execute-api host tells its region.

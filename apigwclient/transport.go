@@ -47,7 +47,7 @@ func NewTransport(base http.RoundTripper, limits Limits, optFns ...func(*Options
 	if err != nil {
 		return nil, err
 	}
-	return m.NewTransport(base, limits)
+	return m.newTransport(base, limits, &m.settings.TransportOptions, m.settings.Region)
 }
 
 // NewTransport returns a transport that shares the middleware's buckets and its
@@ -59,19 +59,31 @@ func (m *Middleware) NewTransport(base http.RoundTripper, limits Limits, optFns 
 	for _, fn := range optFns {
 		fn(&o)
 	}
+	// An inherited region may be only the caller's, as it is with evenkeel.Install.
+	if o.Region == m.settings.Region {
+		return m.newTransport(base, limits, &o, "")
+	}
+	return m.newTransport(base, limits, &o, o.Region)
+}
+
+// newTransport checks the stage against the account's limit in apiRegion. If that
+// is empty, it takes the usual limit, which is the highest.
+func (m *Middleware) newTransport(base http.RoundTripper, limits Limits, o *TransportOptions, apiRegion string) (*Transport, error) {
 	if base == nil {
 		base = http.DefaultTransport
 	}
 	t := &Transport{
-		middleware: m, base: base, region: strings.ToLower(strings.TrimSpace(o.Region)),
+		middleware: m, base: base, region: regionName(o.Region),
 		credentials: o.Credentials, signer: v4.NewSigner(), metrics: m.service.NewMetrics(m.service.Settings.MeterProvider),
 	}
 	var err error
-	if t.stage, err = newStage(limits, &o, m.accountLimit(t.region)); err != nil {
+	if t.stage, err = newStage(limits, o, m.accountLimit(regionName(apiRegion))); err != nil {
 		return nil, fmt.Errorf("apigwclient: %w", err)
 	}
 	return t, nil
 }
+
+func regionName(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 // Report returns a snapshot of the buckets in use, those of the transports and
 // clients that share its [Middleware] included.
@@ -103,7 +115,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	host := hostOf(req)
 	x.region = cmp.Or(host.region, t.region)
 	disabled := t.middleware.service.Settings.Disabled
-	route, blocked := t.stage.quota(host, req)
+	account := t.middleware.accountLimit(x.region)
+	route, blocked := t.stage.quota(host, req, account)
 	if blocked && !disabled {
 		return nil, &BlockedError{Bucket: route.Name}
 	}
@@ -114,6 +127,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if disabled {
 		return x.send()
+	}
+	if t.stage.exceeds(account) {
+		t.middleware.service.Note("A stage's default is above the account's limit in its API's region, so that limit applies. " +
+			"If AWS raised it, set option AccountLimit.")
 	}
 	return t.sendPaced(x, t.bucket(x.region, &route), t.bucket(x.region, &t.middleware.account))
 }
