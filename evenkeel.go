@@ -7,6 +7,10 @@
 //	// ... the job, unchanged ...
 //	fmt.Print(keel.Report())
 //
+// ECS and API Gateway are kept to their documented quotas. The other services in
+// docs/services.md, such as SSM, CloudWatch Logs and STS, have no limit until
+// they throttle, and then their calls wait and try again.
+//
 // Nothing needs closing. Evenkeel makes no AWS call of its own, needs no further
 // IAM permission, and prints nothing.
 package evenkeel
@@ -14,6 +18,7 @@ package evenkeel
 import (
 	"fmt"
 	"net/http"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
@@ -23,6 +28,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/apigwclient"
 	"github.com/evenkeel-go/evenkeel/ecsclient"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/services"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/middleware"
 	"github.com/evenkeel-go/evenkeel/report"
@@ -38,15 +44,43 @@ type Options struct {
 
 	// APIGateway.Region starts as the config's region.
 	APIGateway apigwclient.Settings
+
+	// Limits sets ceilings on the token buckets of any service in
+	// docs/services.md. They win over ECS.Limits and EVENKEEL_LIMITS.
+	Limits []BucketLimit
+
+	// Ceilings lists, by ServiceID, services whose documented quotas are never
+	// exceeded. Workers, Share and Fleet divide only ceilings. EVENKEEL_CEILINGS.
+	Ceilings []string
+
+	// CoreOnly leaves every service but ECS, S3 and API Gateway as the SDK makes
+	// it, so that its throttles soon reach the caller. EVENKEEL_CORE_ONLY.
+	CoreOnly bool
+}
+
+// BucketLimit is a ceiling on one token bucket. Of several that apply, one for
+// an account wins over one for a region, and that over one for neither.
+type BucketLimit struct {
+	// Service is the ServiceID constant of the service's package, and Bucket the
+	// name in the report. Letter case, spaces and hyphens do not matter.
+	Service, Bucket string
+
+	// Account and Region may be empty, which means every one.
+	Account, Region string
+
+	// Limit needs a Rate. With no Burst, calls are spread evenly.
+	Limit adaptive.Limit
 }
 
 // Keel holds the buckets, and what has been learned, for all the clients of the
 // configs that it is installed in. It is safe for concurrent use.
 type Keel struct {
-	engine  *engine.Engine
-	ecs     *ecsclient.Middleware
-	s3      *s3client.Middleware
-	gateway *apigwclient.Middleware
+	engine   *engine.Engine
+	ecs      *ecsclient.Middleware
+	s3       *s3client.Middleware
+	gateway  *apigwclient.Middleware
+	coreOnly bool
+	included *sync.Map // of *middleware.Middleware
 }
 
 // Install covers the clients that are built from cfg from now on. If it is called
@@ -66,8 +100,14 @@ func Install(cfg *aws.Config, optFns ...func(*Options)) (*Keel, error) {
 func newKeel(region string, optFns []func(*Options)) (k *Keel, err error) {
 	o := Options{ECS: ecsclient.Settings{Limits: map[string]adaptive.Limit{}}, S3: s3client.Settings{KMSRates: map[string]float64{}}}
 	o.APIGateway.Region = region
-	k = new(Keel)
-	if k.engine, err = engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) { o.S3.Hedging = env.Hedging }); err != nil {
+	k = &Keel{included: new(sync.Map)}
+	k.engine, err = engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) {
+		o.S3.Hedging, o.Ceilings, o.CoreOnly = env.Hedging, env.Ceilings, env.CoreOnly
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := k.setServices(&o); err != nil {
 		return nil, err
 	}
 	if k.ecs, err = engine.Link[ecsclient.Middleware](engine.NewECS, k.engine, o.ECS); err != nil {
@@ -80,6 +120,19 @@ func newKeel(region string, optFns []func(*Options)) (k *Keel, err error) {
 	return k, err
 }
 
+func (k *Keel) setServices(o *Options) (err error) {
+	k.coreOnly = o.CoreOnly
+	limits := make([]settings.BucketLimit, len(o.Limits))
+	for i, limit := range o.Limits {
+		limits[i] = settings.BucketLimit(limit)
+	}
+	if k.engine.Limits, err = services.CheckLimits("option Limits", limits); err != nil {
+		return err
+	}
+	k.engine.Ceilings, err = services.CheckIDs("option Ceilings", o.Ceilings)
+	return err
+}
+
 // Join installs the keel in another config, such as one for a second region or
 // role. Its clients share the buckets and the report.
 func (k *Keel) Join(cfg *aws.Config) error {
@@ -90,17 +143,33 @@ func (k *Keel) Join(cfg *aws.Config) error {
 }
 
 // Apply installs the keel in a service's *Options, and ignores services that it
-// does not know. It is for clients that are built without a config:
+// does not know or that have a table from [middleware.Install]. It is for clients
+// that are built without a config:
 //
 //	s3.New(options, func(o *s3.Options) { keel.Apply(s3.ServiceID, o) })
 func (k *Keel) Apply(serviceID string, options any) {
-	switch o := options.(type) {
-	case *ecs.Options:
-		k.ecs.Apply(o)
-	case *s3.Options:
+	if o, ok := options.(*s3.Options); ok {
 		k.s3.Apply(o)
-	default:
+		return
+	}
+	if engine.IsClaimed(options) {
+		return
+	}
+	if o, ok := options.(*ecs.Options); ok {
+		k.ecs.Apply(o)
+	} else if table := services.Table(serviceID); table == nil || table.Core {
 		k.gateway.Apply(serviceID, options)
+	} else if k.coreOnly {
+		engine.Uninstall(options)
+	} else {
+		k.engine.BuiltIn(table).Apply(options)
+	}
+}
+
+// Include adds the buckets of a table of your own to the keel's report.
+func (k *Keel) Include(m *middleware.Middleware) {
+	if m != nil {
+		k.included.Store(m, nil)
 	}
 }
 
@@ -112,5 +181,9 @@ func (k *Keel) NewTransport(base http.RoundTripper, limits apigwclient.Limits, o
 
 // Report returns a snapshot, which prints as a table and marshals to JSON.
 func (k *Keel) Report() report.Report {
-	return report.Merge(k.engine.ReportExcept(s3.ServiceID), k.s3.Report())
+	reports := []report.Report{k.engine.ReportExcept(s3.ServiceID), k.s3.Report(), {Notes: k.engine.UnusedLimits(k.coreOnly)}}
+	for m := range k.included.Range {
+		reports = append(reports, m.(*middleware.Middleware).Report())
+	}
+	return report.Merge(reports...)
 }

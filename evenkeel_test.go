@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/apigatewayv2"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/aws-sdk-go-v2/service/sso"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -98,9 +98,9 @@ func TestOtherClientsAndPresigningAreUntouched(t *testing.T) {
 		assert.Empty(t, j.keel.Report().Buckets)
 
 		assert.IsType(t, plain.HTTPClient, s3.NewFromConfig(j.cfg).Options().HTTPClient)
-		other := sts.NewFromConfig(j.cfg).Options()
+		other := sso.NewFromConfig(j.cfg).Options()
 		assert.Empty(t, other.APIOptions)
-		assert.IsType(t, sts.NewFromConfig(plain).Options().Retryer, other.Retryer)
+		assert.IsType(t, sso.NewFromConfig(plain).Options().Retryer, other.Retryer)
 	})
 }
 

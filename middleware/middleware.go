@@ -62,6 +62,9 @@ type Middleware struct {
 // serviceID is the ServiceID constant of the service's package. On an error,
 // cfg is unchanged.
 //
+// These quotas replace any that evenkeel.Install has for the service, whichever
+// is installed first. Keel.Include adds them to that one's report.
+//
 // A service's module from before 2025-08-11 ignores the config's ServiceOptions.
 // Its calls fail with an error that says so, unless the client is built with
 // [Middleware.Apply].
@@ -94,6 +97,7 @@ func NewMiddleware(serviceID string, optFns ...func(*Options)) (*Middleware, err
 	if err != nil {
 		return nil, fmt.Errorf("middleware: %w", err)
 	}
+	e.Environment.Limits = nil // those name the built-in buckets
 	if o.IsThrottle == nil {
 		o.IsThrottle = isSDKThrottle
 	}
@@ -126,6 +130,7 @@ func (m *Middleware) Apply(serviceID string, options any) {
 	if strings.EqualFold(serviceID, m.service.ID) {
 		m.applied.Store(true)
 		m.service.Apply(options)
+		m.service.Claim(options)
 	}
 }
 

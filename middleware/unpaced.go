@@ -33,7 +33,7 @@ func (c *unpacedCheck) HandleInitialize(ctx context.Context, in smithymiddleware
 	// The instance metadata client inherits the names of the call that it serves.
 	ours := strings.EqualFold(awsmiddleware.GetServiceID(ctx), c.serviceID) && awsmiddleware.GetOperationName(ctx) == c.stack.ID()
 	_, sends := c.stack.Finalize.Get(engine.RetryID) // a presigner does not
-	if !ours || !sends || engine.IsInstalled(c.stack) {
+	if !ours || !sends || engine.WasApplied(c.stack) {
 		return next.HandleInitialize(ctx, in)
 	}
 	return out, metadata, fmt.Errorf("evenkeel: request not sent: this %s client is not paced, because it ignored the config's "+

@@ -8,8 +8,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/smithy-go/metrics"
@@ -20,6 +22,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/learn"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
+	"github.com/evenkeel-go/evenkeel/internal/services"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/report"
 )
@@ -27,6 +30,10 @@ import (
 // maxBuckets allows for some hundreds of accounts and regions. Past it, buckets
 // that have not been used lately are forgotten.
 const maxBuckets = 20_000
+
+// Token buckets of single resources are kept apart, so that a job with many
+// resources cannot push out the others. Names are cut to maxScopeBytes.
+const maxScopedBuckets, maxScopeBytes = 1000, 512
 
 // ErrNilConfig is returned by entry points that are given no config.
 var ErrNilConfig = errors.New("the *aws.Config is nil")
@@ -37,7 +44,13 @@ type Engine struct {
 	Environment settings.Environment
 	Settings    settings.Common
 
+	// Limits and Ceilings are the user's options, with names as the tables spell
+	// them. They are set before the first token bucket is made.
+	Limits   []settings.BucketLimit
+	Ceilings []string
+
 	limiter fleetlimit.Limiter
+	scoped  *bounded.Map[fleetlimit.ID, *Bucket]
 	buckets *bounded.Map[fleetlimit.ID, *Bucket]
 	signers *bounded.Map[sdkshim.Identity, *signer]
 	notes   sync.Map // of note, from a fixed set
@@ -48,6 +61,12 @@ type Engine struct {
 func New[Options any](options *Options, common *settings.Common, optFns []func(*Options), prepare ...func(settings.Environment)) (*Engine, error) {
 	env, err := settings.FromEnvironment()
 	if err != nil {
+		return nil, err
+	}
+	if env.Limits, err = services.CheckLimits(settings.LimitsVariable, env.Limits); err != nil {
+		return nil, err
+	}
+	if env.Ceilings, err = services.CheckIDs(settings.CeilingsVariable, env.Ceilings); err != nil {
 		return nil, err
 	}
 	*common = env.Common
@@ -64,6 +83,7 @@ func New[Options any](options *Options, common *settings.Common, optFns []func(*
 	s.Logger, s.Patience = cmp.Or(s.Logger, slog.New(slog.DiscardHandler)), cmp.Or(s.Patience, learn.DefaultPatience)
 	return &Engine{
 		Environment: env, Settings: s, buckets: bounded.NewMap[fleetlimit.ID, *Bucket](maxBuckets),
+		scoped:  bounded.NewMap[fleetlimit.ID, *Bucket](maxScopedBuckets),
 		signers: bounded.NewMap[sdkshim.Identity, *signer](maxSigners),
 		limiter: fleetlimit.Limiter{Store: s.Fleet, Share: s.Share, Workers: s.Workers, Probe: s.Probe, Patience: s.Patience},
 	}, nil
@@ -92,6 +112,8 @@ func (e *Engine) Service(id string) Service { return Service{e, id} }
 type Bucket struct {
 	*fleetlimit.Bucket
 	Quota quota.Quota
+
+	lastRefusal atomic.Pointer[refusal] // only of a quota that every operation pays
 }
 
 func (b *Bucket) label() string { return cmp.Or(b.Quota.Label, b.Quota.Name) }
@@ -102,14 +124,31 @@ func (s Service) Bucket(account, region string, q *quota.Quota) *Bucket {
 	return s.buckets.Get(id, func() *Bucket { return s.NewBucket(account, region, q, 0) })
 }
 
+// scopedBucket returns the token bucket of one resource. Its name is the user's
+// text, so metrics and logs show the quota's name instead.
+func (s Service) scopedBucket(account, region string, q *quota.Quota, resource string) *Bucket {
+	name := q.Name + " " + resource[:min(len(resource), maxScopeBytes)]
+	return s.scoped.Get(fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: name}, func() *Bucket {
+		own := *q
+		own.Name, own.Label = name, q.Name
+		return s.NewBucket(account, region, &own, 0)
+	})
+}
+
+func (e *Engine) snapshot() map[fleetlimit.ID]*Bucket {
+	all := e.buckets.Snapshot()
+	maps.Copy(all, e.scoped.Snapshot())
+	return all
+}
+
 // NewBucket returns a token bucket that the caller keeps and reports itself. For
 // throttledAt see adaptive.Options.
 func (s Service) NewBucket(account, region string, q *quota.Quota, throttledAt float64) *Bucket {
 	b := &Bucket{Quota: *q}
-	limit, _ := q.In(region)
+	ceiling, expected := s.limitsOf(q, account, region)
 	b.Bucket = s.limiter.NewBucket(fleetlimit.Options{
 		ID:    fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: q.Name},
-		Limit: limit, ThrottledAt: throttledAt, Note: s.Note,
+		Limit: ceiling, Expected: expected, ThrottledAt: throttledAt, Note: s.Note,
 		Log: func(level slog.Level, message string, attrs ...slog.Attr) {
 			where := []slog.Attr{slog.String("service", s.ID), slog.String("region", region), slog.String("bucket", b.label())}
 			s.Settings.Logger.LogAttrs(context.Background(), level, "evenkeel: "+message, append(where, attrs...)...)
@@ -129,6 +168,7 @@ type Client struct {
 	credentials *aws.CredentialsProvider
 	signedBy    sdkshim.CredentialsReader
 	retryer     *retryer
+	table       *quota.Table // nil unless the service is a TableService
 }
 
 // Install wraps the client's retryer, and gives each of its calls the step that
@@ -150,20 +190,14 @@ func (s Service) Install(h sdkshim.Hooks, newStep func(*Client) *Step) *Client {
 				return err
 			}
 		}
+		if c.table != nil && c.table.IsUnpaced(stack.ID()) && sdkshim.RetriesWith(stack, c.retryer) {
+			return stack.Initialize.Add(&stockRetries{stack, c.retryer.inner}, middleware.After)
+		}
 		step := newStep(c)
 		step.client, step.stack = c, stack
 		return stack.Initialize.Add(step, middleware.After)
 	})
 	return c
-}
-
-// InstallIn is Install for the *Options of a service that is not imported.
-func (s Service) InstallIn(options any, newStep func(*Client) *Step) {
-	if hooks, ok := sdkshim.HooksOf(options); ok {
-		s.Install(hooks, newStep)
-	} else {
-		s.Note("A client's options have an unknown shape, so its calls are not paced.")
-	}
 }
 
 // uninstall undoes an earlier installation. A step that does nothing keeps its

@@ -29,7 +29,7 @@ func (e *Engine) ReportExcept(serviceID string) report.Report {
 
 func (e *Engine) report(wanted func(service string) bool) report.Report {
 	var out report.Report
-	for id, b := range e.buckets.Snapshot() {
+	for id, b := range e.snapshot() {
 		if wanted(id.Service) {
 			out.Buckets = append(out.Buckets, b.Row())
 		}

@@ -1,12 +1,18 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
+	"time"
 
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 
 	"github.com/evenkeel-go/evenkeel/internal/quota"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
 // TableService is a service that needs no code of its own beyond these fields.
@@ -23,11 +29,16 @@ type TableService struct {
 
 // Apply installs the service in a client's *Options.
 func (t *TableService) Apply(options any) {
-	t.InstallIn(options, func(*Client) *Step {
+	hooks, ok := sdkshim.HooksOf(options)
+	if !ok {
+		t.Note("A client's options have an unknown shape, so its calls are not paced.")
+		return
+	}
+	t.Install(hooks, func(*Client) *Step {
 		c := &tableCall{service: t}
 		c.step.Policy = c
 		return &c.step
-	})
+	}).table = t.Table
 }
 
 // tableCall is the Policy of one call to a TableService.
@@ -39,23 +50,93 @@ type tableCall struct {
 }
 
 func (c *tableCall) Begin(ctx context.Context, _ *middleware.Stack, input any) (bool, error) {
-	account, region, operation := c.step.Account(ctx), awsmiddleware.GetRegion(ctx), awsmiddleware.GetOperationName(ctx)
+	table, operation := c.service.Table, awsmiddleware.GetOperationName(ctx)
 	if c.service.Variant != nil {
 		operation = c.service.Variant(operation, input)
 	}
+	quotas := table.Of(operation)
+	if len(quotas) == 0 {
+		return false, nil
+	}
+	account, region := c.service.Settings.AccountID, ""
+	if !slices.Contains(table.Unsigned, operation) {
+		account = c.step.Account(ctx)
+	}
+	if !table.Global {
+		region = awsmiddleware.GetRegion(ctx)
+	}
 	c.costs = c.storage[:0]
-	for _, q := range c.service.Table.Of(operation) {
-		c.costs = append(c.costs, Cost{Bucket: c.service.Bucket(account, region, q), Tokens: 1})
+	for _, q := range quotas {
+		c.costs = append(c.costs, Cost{Bucket: c.bucket(account, region, q, input), Tokens: tokens(q.Costs[operation], input)})
 	}
 	return true, nil
 }
 
+func (c *tableCall) bucket(account, region string, q *quota.Quota, input any) *Bucket {
+	for _, field := range q.Scope {
+		if resource := sdkshim.Text(input, field); resource != "" {
+			return c.service.scopedBucket(account, region, q, resource)
+		}
+	}
+	return c.service.Bucket(account, region, q)
+}
+
+func tokens(cost quota.Cost, input any) float64 {
+	if cost.List != "" {
+		cost.Tokens = float64(sdkshim.Length(input, cost.List))
+	}
+	return cmp.Or(cost.Tokens, 1)
+}
+
 func (c *tableCall) Costs(context.Context, []Cost) []Cost { return c.costs }
 
-// Judge blames the narrowest bucket, because a throttle does not say which was empty.
 func (c *tableCall) Judge(_ any, err error) Verdict {
-	if err == nil || !c.service.IsThrottle(err) {
+	if err == nil {
 		return Verdict{}
 	}
-	return Verdict{Throttle: err, Empty: c.costs[0].Bucket, RetryAfter: RetryAfter(ResponseOf(err))}
+	if api, ok := errors.AsType[smithy.APIError](err); ok && slices.Contains(c.service.Table.BusyCodes, api.ErrorCode()) {
+		return Verdict{Collision: true}
+	}
+	if !c.service.IsThrottle(err) {
+		return Verdict{}
+	}
+	return Verdict{Throttle: err, Empty: c.emptiest(), RetryAfter: RetryAfter(ResponseOf(err))}
+}
+
+// emptiest guesses the token bucket that was empty, which a throttle does not
+// say. It is the narrowest, unless a wider one that has no ceiling to protect it
+// is further over its published rate.
+func (c *tableCall) emptiest() *Bucket {
+	narrowest := c.costs[0].Bucket
+	blamed := narrowest
+	for _, cost := range c.costs[1:] {
+		b := cost.Bucket
+		if b.Expected.Rate > 0 && (!b.Quota.Everything || b.refusesOthers(narrowest)) && b.load() > blamed.load() {
+			blamed = b
+		}
+	}
+	return blamed
+}
+
+// load compares the rate of sending with the published one, if there is one.
+func (b *Bucket) load() float64 {
+	if published := cmp.Or(b.Limit.Rate, b.Expected.Rate); published > 0 {
+		return b.Stats().SendRate / published
+	}
+	return 1
+}
+
+// refusal is a throttle of a call whose narrowest token bucket was this one.
+type refusal struct {
+	narrowest *Bucket
+	at        time.Time
+}
+
+// refusesOthers records a throttle in a token bucket that every operation pays,
+// and tells whether other operations are throttled too. If they are not, the
+// account may have a raised quota, and they must not be slowed.
+func (b *Bucket) refusesOthers(narrowest *Bucket) bool {
+	const lately = 2 * time.Second
+	last := b.lastRefusal.Swap(&refusal{narrowest, time.Now()})
+	return last != nil && last.narrowest != narrowest && time.Since(last.at) < lately || b.Stats().Rate > 0
 }

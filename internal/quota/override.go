@@ -21,7 +21,7 @@ func (t *Table) WithLimits(source string, limits map[string]adaptive.Limit) (*Ta
 	for _, typed := range slices.Sorted(maps.Keys(limits)) {
 		i := slices.IndexFunc(t.Quotas, func(q *Quota) bool { return q.Name == plainName(typed) })
 		if i < 0 {
-			return nil, fmt.Errorf("%s: unknown category %q, want one of: %s", source, typed, strings.Join(t.names(), ", "))
+			return nil, fmt.Errorf("%s: unknown category %q, want one of: %s", source, typed, strings.Join(t.Names(), ", "))
 		}
 		if other, twice := spelled[i]; twice {
 			return nil, fmt.Errorf("%s: %q and %q are the same category", source, other, typed)
@@ -31,12 +31,13 @@ func (t *Table) WithLimits(source string, limits map[string]adaptive.Limit) (*Ta
 			return nil, fmt.Errorf("%s[%q]: %w", source, typed, err)
 		}
 		changed.Quotas[i] = new(*t.Quotas[i])
-		changed.Quotas[i].Override = limits[typed]
+		changed.Quotas[i].Override, changed.Quotas[i].OverrideSource = limits[typed], source
 	}
 	return &changed, changed.Index()
 }
 
-func (t *Table) names() (names []string) {
+// Names returns the names of the quotas, sorted.
+func (t *Table) Names() (names []string) {
 	for _, q := range t.Quotas {
 		names = append(names, q.Name)
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"path"
 	"slices"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
@@ -19,6 +20,11 @@ type Quota struct {
 	// Name is unique within a service. It is part of a fleet's keys, so it never changes.
 	Name string
 
+	// Each, in a file, stands for one quota for each of these operations, named
+	// after it. An entry with a * covers the operations that no quota names, and
+	// the first that matches wins.
+	Each []string
+
 	// Label stands for Name in metrics and logs, if Name can take many values.
 	Label string
 
@@ -27,11 +33,29 @@ type Quota struct {
 	Regional []RegionalLimit
 
 	// Override is the user's limit for every region. A zero field keeps AWS's figure.
-	Override adaptive.Limit
+	Override       adaptive.Limit
+	OverrideSource string `json:"-"`
+
+	// Soft marks a limit that is only where learning starts, and no ceiling.
+	// BurstAssumed marks a file's limit that had no burst, and got a second's worth.
+	Soft, BurstAssumed bool `json:"-"`
 
 	// Operations pay this quota, or every operation does if Everything is set.
 	Operations []string
 	Everything bool
+
+	// Costs has the operations that pay something other than one token.
+	Costs map[string]Cost
+
+	// Scope gives each resource a token bucket of its own. It names the input's
+	// field, or its alternatives, of which the first that is set counts.
+	Scope []string
+
+	// Fixed marks a quota that AWS does not raise.
+	Fixed bool
+
+	// SetBy names the only option that may change the limit, if it has its own.
+	SetBy string
 
 	// These go into the report. Documented stands for the limit's rate there,
 	// where AWS publishes a rate that is no ceiling.
@@ -40,6 +64,13 @@ type Quota struct {
 
 	// Note tells readers of the table what is assumed.
 	Note string
+}
+
+// Cost is a number of tokens, or the length of the input's list at a path such
+// as "ChangeBatch.Changes".
+type Cost struct {
+	Tokens float64
+	List   string
 }
 
 // RegionalLimit is a quota's limit in some regions.
@@ -67,12 +98,52 @@ type Table struct {
 	Sources []string
 	Quotas  []*Quota
 
+	// Core marks a service that has a package of its own. Its limits are ceilings.
+	Core bool
+
+	// Global marks quotas that count an account's calls in all regions together.
+	Global bool
+
+	// Throttles lists the service's ways to refuse a rate, the usual one first.
+	Throttles []Throttle
+
+	// BusyCodes are errors that pass by themselves, but are about one resource, or
+	// about KMS behind the service. They slow no token bucket.
+	BusyCodes []string
+
+	// Unpaced operations are left to the SDK. An entry may have a *.
+	Unpaced []string
+
+	// Unsigned operations need no credentials, so none are fetched for them.
+	Unsigned []string
+
+	// OtherOperations are those that no quota names. The list lets a user name
+	// their token buckets in a limit.
+	OtherOperations []string
+
+	// QuotaService and Advice serve the quotas that have none of their own.
+	QuotaService, Advice string
+
+	// Notes tell readers of the table what is assumed.
+	Notes []string
+
 	// UnlistedSuffix follows the name of an operation that no quota covers, to
 	// name the token bucket that it gets for itself.
 	UnlistedSuffix string
 
 	byOperation map[string][]*Quota
 	everything  []*Quota
+	patterns    []*Quota
+}
+
+// Throttle is a refusal for rate, in any protocol.
+type Throttle struct {
+	Code   string
+	Status int
+
+	// The code also has other meanings, if one of these is set. Message is how a
+	// throttle's message starts, and Reason its Reason field, where it has one.
+	Message, Reason string
 }
 
 // Index makes the table ready for use.
@@ -100,15 +171,41 @@ func (t *Table) Index() error {
 	return nil
 }
 
-// Of returns the quotas that an operation pays, narrowest first. There is at least one.
+// Of returns the quotas that an operation pays, narrowest first. Only an unpaced
+// operation has none.
 func (t *Table) Of(operation string) []*Quota {
 	if quotas := t.byOperation[operation]; quotas != nil {
 		return quotas
+	}
+	if t.IsUnpaced(operation) {
+		return nil
+	}
+	if q := t.patternFor(operation); q != nil {
+		return append([]*Quota{q.only(operation)}, t.everything...)
 	}
 	if t.everything != nil {
 		return t.everything
 	}
 	return []*Quota{{Name: operation + t.UnlistedSuffix}}
+}
+
+// IsUnpaced tells whether an operation is left to the SDK.
+func (t *Table) IsUnpaced(operation string) bool { return matchesAny(t.Unpaced, operation) }
+
+func (t *Table) patternFor(operation string) *Quota {
+	for _, q := range t.patterns {
+		if matchesAny(q.Each, operation) {
+			return q
+		}
+	}
+	return nil
+}
+
+func matchesAny(patterns []string, operation string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matches, _ := path.Match(pattern, operation)
+		return matches
+	})
 }
 
 // Named returns nil if the table has no such quota.

@@ -3,9 +3,9 @@
 package services
 
 import (
-	"cmp"
 	"embed"
-	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,13 +20,13 @@ var tables = func() map[string]func() *quota.Table {
 	byName := map[string]func() *quota.Table{}
 	entries, _ := files.ReadDir(".")
 	for _, entry := range entries {
-		byName[entry.Name()] = sync.OnceValue(func() *quota.Table {
+		byName[fold(strings.TrimSuffix(entry.Name(), ".json"))] = sync.OnceValue(func() *quota.Table {
 			text, _ := files.ReadFile(entry.Name())
-			var table quota.Table
-			if err := cmp.Or(json.Unmarshal(text, &table), table.Index()); err != nil {
+			table, err := quota.Parse(text)
+			if err != nil {
 				panic("evenkeel: built-in table " + entry.Name() + ": " + err.Error()) // a test reads every one
 			}
-			return &table
+			return table
 		})
 	}
 	return byName
@@ -34,8 +34,16 @@ var tables = func() map[string]func() *quota.Table {
 
 // Table returns the quotas of a service, or nil. "API Gateway" is in api-gateway.json.
 func Table(serviceID string) *quota.Table {
-	if table := tables[strings.ReplaceAll(strings.ToLower(serviceID), " ", "-")+".json"]; table != nil {
+	if table := tables[fold(serviceID)]; table != nil {
 		return table()
 	}
 	return nil
+}
+
+// All reads every table, and returns them in the order of their names.
+func All() (all []*quota.Table) {
+	for _, name := range slices.Sorted(maps.Keys(tables)) {
+		all = append(all, tables[name]())
+	}
+	return all
 }

@@ -20,6 +20,10 @@ type Environment struct {
 
 	// ECSLimits is keyed by category, as it was typed.
 	ECSLimits map[string]adaptive.Limit
+
+	Limits   []BucketLimit
+	Ceilings []string
+	CoreOnly bool
 }
 
 // ECSLimitsVariable holds entries such as "cluster read=50/20".
@@ -37,6 +41,9 @@ func FromEnvironment() (Environment, error) {
 		read("EVENKEEL_DISABLED", parseSwitch, &env.Common.Disabled),
 		read("EVENKEEL_HEDGING", parsePolicy, &env.Hedging),
 		read(ECSLimitsVariable, parseLimits, &env.ECSLimits),
+		read(LimitsVariable, parseBucketLimits, &env.Limits),
+		read(CeilingsVariable, func(text string) ([]string, error) { return entries(text), nil }, &env.Ceilings),
+		read("EVENKEEL_CORE_ONLY", parseSwitch, &env.CoreOnly),
 	)
 	return env, err
 }
@@ -105,10 +112,7 @@ func parsePolicy(text string) (hedging.Policy, error) {
 
 func parseLimits(text string) (map[string]adaptive.Limit, error) {
 	limits := map[string]adaptive.Limit{}
-	for entry := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == ';' || r == '\n' }) {
-		if entry = strings.TrimSpace(entry); entry == "" {
-			continue
-		}
+	for _, entry := range entries(text) {
 		name, figures, _ := strings.Cut(entry, "=")
 		burstText, rateText, _ := strings.Cut(figures, "/")
 		burst, burstErr := strconv.ParseFloat(strings.TrimSpace(burstText), 64)
