@@ -9,7 +9,7 @@ services:
     ports:
       - 127.0.0.1:4566:4566
     environment:
-      SERVICES: s3,kms
+      SERVICES: s3,kms,sns,cloudwatch
       EAGER_SERVICE_LOADING: "1"
       S3_SKIP_KMS_KEY_VALIDATION: "0"
       LOCALSTACK_HOST: localhost:4566

@@ -1,11 +1,13 @@
 package services
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 )
@@ -51,10 +53,7 @@ func checkLimit(l settings.BucketLimit) (settings.BucketLimit, error) {
 	}
 	l.Service, l.Bucket = table.Service, q.Name
 	l.Account, l.Region = strings.TrimSpace(l.Account), strings.ToLower(strings.TrimSpace(l.Region))
-	if l.Limit.Burst == 0 {
-		l.Limit = quota.Evenly(l.Limit.Rate)
-	}
-	switch err := l.Limit.Validate(); {
+	switch err := (adaptive.Limit{Burst: cmp.Or(l.Limit.Burst, 1), Rate: l.Limit.Rate}).Validate(); {
 	case err != nil:
 		return l, fmt.Errorf("%s: %w", l, err)
 	case q.SetBy != "":
@@ -63,6 +62,8 @@ func checkLimit(l settings.BucketLimit) (settings.BucketLimit, error) {
 		return l, fmt.Errorf("%s: want a region such as eu-west-1", l)
 	case l.Region != "" && table.Global:
 		return l, fmt.Errorf("%s: this service counts all regions together, so leave the region out", l)
+	case l.Limit.Burst == 0:
+		l.Limit = quota.Evenly(l.Limit.Rate)
 	}
 	return l, nil
 }
