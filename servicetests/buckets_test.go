@@ -179,7 +179,7 @@ func TestAQuotaThatEveryOperationPays(t *testing.T) {
 		}
 		together(parts...)
 		assert.Less(t, time.Since(j.start).Seconds(), 1.15*account.MinTime(450).Seconds())
-		assert.Equal(t, "all requests", j.keel.Report().Bottleneck.Name)
+		assert.Greater(t, j.bucket(t, "all requests").Throttles, int64(j.refused/2))
 	})
 	simulate(t, "is not when only one is", func(t *testing.T) {
 		j := newJob(t, quotas(throttling, map[string]sim.Limiter{"ListHostedZones": sim.NewBucket(5, 2)}))
