@@ -13,8 +13,12 @@ import (
 // What S3 promises at the least, a second, for each partitioned prefix.
 const s3Reads, s3Writes = 5500, 3500
 
-func (r *request) costNeedsBody() bool {
-	return r.service == ecsID && r.operation == "RunTask" || r.service == restGatewayID && r.operation == "CreateRestApi"
+// table returns nil for a service with no documented quotas.
+func (r *request) table() *quota.Table {
+	if r.service == httpGatewayID {
+		return services.Table(restGatewayID)
+	}
+	return services.Table(r.service)
 }
 
 // charges lists the documented quotas that the request draws on.
@@ -22,25 +26,25 @@ func (r *request) charges() (charges []charge) {
 	if r.service == s3ID {
 		return []charge{r.prefixCharge()}
 	}
-	service, operation := r.service, r.operation
-	if service == httpGatewayID {
-		service = restGatewayID
-	}
-	table := services.Table(service)
+	table := r.table()
 	if table == nil {
 		return nil
 	}
 	pay := func(q *quota.Quota, tokens int) {
+		key := bucketKey{table.Service, r.account, r.region, q.Name, r.resource(q)}
+		if table.Global {
+			key.region = ""
+		}
 		if limit, _ := q.In(r.region); limit.Rate > 0 {
-			key := bucketKey{service: service, account: r.account, region: r.region, quota: q.Name}
 			charges = append(charges, charge{key, limit.Burst, limit.Rate, tokens})
 		}
 	}
-	if service == restGatewayID {
+	operation := r.operation
+	if table.Service == restGatewayID {
 		operation += r.gatewayVariant()
 	}
 	for _, q := range table.Of(operation) {
-		pay(q, 1)
+		pay(r.standIn(table, q), r.tokens(q))
 	}
 	if name, count := r.fargateLaunches(); name != "" {
 		pay(table.Named("fargate runtask"), 1)

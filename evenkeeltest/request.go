@@ -18,6 +18,8 @@ import (
 // The ServiceID constants of the SDK's packages.
 const (
 	ecsID         = "ECS"
+	ec2ID         = "EC2"
+	kmsID         = "KMS"
 	s3ID          = "S3"
 	restGatewayID = "API Gateway"
 	httpGatewayID = "ApiGatewayV2"
@@ -27,7 +29,7 @@ const (
 type request struct {
 	*http.Request
 	service, operation, account, region string
-	// body is set only where the request's cost depends on it.
+	// body is set only for services whose quotas may depend on it.
 	body []byte
 }
 
@@ -42,7 +44,7 @@ func newRequest(r *http.Request) *request {
 }
 
 func (r *request) keepBody() (err error) {
-	if r.Body == nil || !r.costNeedsBody() {
+	if r.Body == nil || r.service == s3ID || r.table() == nil {
 		return nil
 	}
 	r.body, err = io.ReadAll(r.Body)

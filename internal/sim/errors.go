@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 
@@ -86,6 +87,10 @@ func WriteError(w http.ResponseWriter, r *http.Request, serviceID string, failur
 	case awsJSON:
 		WriteECSError(w, failure)
 	case restJSON:
+		if serviceID == "Lambda" && failure == restThrottle {
+			writeLambdaThrottle(w)
+			return
+		}
 		WriteGatewayError(w, failure)
 	case query:
 		writeXML(w, failure.Status, "ErrorResponse", struct{ Error detail }{content})
@@ -99,4 +104,12 @@ func WriteError(w http.ResponseWriter, r *http.Request, serviceID string, failur
 		w.WriteHeader(failure.Status)
 		_, _ = w.Write(cbor.Encode(cbor.Map{"__type": cbor.String(failure.Code), "message": cbor.String(failure.Message)}))
 	}
+}
+
+// writeLambdaThrottle adds the Reason that tells Lambda's rates from its limits on concurrency.
+func writeLambdaThrottle(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Amzn-Errortype", restThrottle.Code)
+	w.WriteHeader(restThrottle.Status)
+	_ = json.NewEncoder(w).Encode(map[string]string{"message": restThrottle.Message, "Reason": "CallerRateLimitExceeded"})
 }
