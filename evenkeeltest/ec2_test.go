@@ -1,13 +1,13 @@
 package evenkeeltest_test
 
 import (
+	"encoding/xml"
 	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
 
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
-	"github.com/aws/aws-sdk-go-v2/aws/protocol/ec2query"
 	"github.com/aws/smithy-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,7 +27,10 @@ func TestEC2(t *testing.T) {
 				if response.StatusCode == http.StatusOK {
 					return nil
 				}
-				failure := must(ec2query.GetErrorResponseComponents(response.Body))
+				var failure struct {
+					Code string `xml:"Errors>Error>Code"`
+				}
+				require.NoError(t, xml.NewDecoder(response.Body).Decode(&failure))
 				assert.Equal(t, http.StatusServiceUnavailable, response.StatusCode)
 				assert.Equal(t, "RequestLimitExceeded", failure.Code)
 				return &smithy.GenericAPIError{Code: failure.Code}
