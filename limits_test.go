@@ -41,7 +41,7 @@ func TestBadLimitsAreExplained(t *testing.T) {
 		"logs/GetLogEvents=5":                  "quotas: CloudWatch Logs (",
 		"secrets/tags=5":                       "quotas: Secrets Manager",
 		"sqs/SendMessage=5":                    "middleware.Install",
-		"ssm/paramter reads=5":                 `unknown bucket "paramter reads" of SSM; the nearest: parameter reads`,
+		"ssm/parametr reads=5":                 `unknown bucket "parametr reads" of SSM; the nearest: parameter reads`,
 		"ssm/GetParameter=5":                   "that operation shares: parameter reads",
 		"ec2/DescribeVcps=5":                   "the nearest: DescribeVpcs",
 		"lambda/Invoke=5":                      "left to the SDK",

@@ -100,7 +100,7 @@ func (c *tableCall) Judge(_ any, err error) Verdict {
 	if !c.service.IsThrottle(err) {
 		return Verdict{}
 	}
-	return Verdict{Throttle: err, Empty: c.emptiest(), RetryAfter: RetryAfter(ResponseOf(err))}
+	return Verdict{Throttle: err, Empty: c.emptiest(), RetryAfter: RetryAfter(ResponseOf(err))} //nolint:bodyclose // the SDK has closed it
 }
 
 // emptiest guesses the token bucket that was empty, which a throttle does not

@@ -1,8 +1,8 @@
 package services
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 	"strings"
 	"unicode"
 )
@@ -29,7 +29,8 @@ func nearest(typed string, names []string) []string {
 			distances[name] += longestName
 		}
 	}
-	sorted := slices.SortedStableFunc(slices.Values(names), func(a, b string) int { return cmp.Compare(distances[a], distances[b]) })
+	sorted := slices.Clone(names)
+	sort.SliceStable(sorted, func(i, j int) bool { return distances[sorted[i]] < distances[sorted[j]] })
 	return sorted[:min(len(sorted), offered)]
 }
 
