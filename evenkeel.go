@@ -103,6 +103,7 @@ func newKeel(region string, optFns []func(*Options)) (k *Keel, err error) {
 	k = &Keel{included: new(sync.Map)}
 	k.engine, err = engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) {
 		o.S3.Hedging, o.Ceilings, o.CoreOnly = env.Hedging, env.Ceilings, env.CoreOnly
+		o.ECS.DisableMerging = env.DisableMerging
 	})
 	if err != nil {
 		return nil, err

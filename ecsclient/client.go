@@ -5,6 +5,9 @@
 // and tries again. An operation that AWS puts in no category has no limit until
 // it is throttled. A RunTask on Fargate also pays Fargate's own buckets.
 //
+// Reads that wait for tokens are merged: a hundred calls of DescribeTasks for one
+// task each leave in one request, and each caller gets its own answer.
+//
 // For batch jobs, [RunTasks] launches any number of tasks once each and waits
 // for them, and a [Waiter] waits for tasks that were launched elsewhere.
 package ecsclient
@@ -18,6 +21,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/bounded"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/merge"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/services"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
@@ -34,6 +38,10 @@ type Settings struct {
 	// Fargate's buckets are "fargate runtask", "fargate on demand launch" and
 	// "fargate spot launch". An entry applies in every region.
 	Limits map[string]adaptive.Limit
+
+	// DisableMerging gives every call a request of its own. EVENKEEL_MERGING=off
+	// sets it. For single calls see [WithoutMerging].
+	DisableMerging bool
 }
 
 // Options configures [New] and [NewMiddleware].
@@ -66,6 +74,7 @@ func Report(client *ecs.Client) report.Report {
 type Middleware struct {
 	service      engine.Service
 	table        *quota.Table
+	merger       *merge.Merger // nil if merging is off
 	defaultMixes *bounded.Map[resourceKey, *defaultMix]
 	families     *bounded.Map[resourceKey, familyTurn]
 }
@@ -73,7 +82,7 @@ type Middleware struct {
 // NewMiddleware returns an error that names the setting that is out of range.
 func NewMiddleware(optFns ...func(*Options)) (m *Middleware, err error) {
 	o := Options{Settings: Settings{Limits: map[string]adaptive.Limit{}}}
-	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns)
+	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) { o.DisableMerging = env.DisableMerging })
 	if err == nil {
 		m, err = onEngine(e, o.Settings)
 	}
@@ -93,11 +102,15 @@ func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
 	if table, err = table.WithLimits("option Limits", s.Limits); err != nil {
 		return nil, err
 	}
-	return &Middleware{
+	m := &Middleware{
 		service: e.Service(ecs.ServiceID), table: table,
 		defaultMixes: bounded.NewMap[resourceKey, *defaultMix](maxResources),
 		families:     bounded.NewMap[resourceKey, familyTurn](maxResources),
-	}, nil
+	}
+	if !s.DisableMerging {
+		m.merger = merge.New(e.Settings.Fleet != nil)
+	}
+	return m, nil
 }
 
 // Report returns a snapshot of the buckets in use.

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/merge"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
@@ -42,6 +43,7 @@ type call struct {
 	client          *engine.Client
 	account, region string
 	category        *engine.Bucket
+	merging         merge.Call
 
 	// narrowest is the bucket that a throttle of the latest attempt slows. ECS
 	// does not say which one was empty.
@@ -55,7 +57,11 @@ type call struct {
 
 func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (bool, error) {
 	c.account, c.region = c.step.Account(ctx), awsmiddleware.GetRegion(ctx)
-	c.category = c.bucket(c.middleware.table.Of(awsmiddleware.GetOperationName(ctx))[0])
+	operation := awsmiddleware.GetOperationName(ctx)
+	c.category = c.bucket(c.middleware.table.Of(operation)[0])
+	if op := mergeable[operation]; op != nil && c.middleware.merger != nil {
+		c.merging.Begin(c.middleware.merger, op, c.category, &c.step, stack)
+	}
 	switch in := input.(type) {
 	case *ecs.RegisterTaskDefinitionInput:
 		turn := c.middleware.families.Get(resourceKey{c.account, c.region, aws.ToString(in.Family)}, newFamilyTurn)

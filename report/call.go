@@ -10,6 +10,9 @@ type CallInfo struct {
 	// Throttles counts the attempts that the server throttled.
 	Throttles int
 
+	// MergedWith counts the other calls that the same request answered.
+	MergedWith int
+
 	// Hedges counts the extra requests sent before the call returned.
 	Hedges int
 

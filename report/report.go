@@ -34,6 +34,11 @@ type Bucket struct {
 	Calls     int64 `json:"calls"`
 	Throttles int64 `json:"throttles"`
 
+	// MergedRequests counts those of the requests that carried several calls, and
+	// MergedCalls the calls that they answered, retries included.
+	MergedRequests int64 `json:"merged_requests,omitempty"`
+	MergedCalls    int64 `json:"merged_calls,omitempty"`
+
 	// Waited is the sum of all callers' waits. Blocked is the time during which
 	// at least one caller was waiting.
 	Waited  time.Duration `json:"waited_ns"`

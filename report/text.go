@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -38,9 +39,16 @@ func bucketTable(buckets []Bucket) string {
 	for _, b := range buckets {
 		rows = append(rows, []string{
 			b.Service, cmp.Or(strings.Trim(b.Account+"/"+b.Region, "/"), "-"), b.Name,
-			strconv.FormatInt(b.Calls, 10), strconv.FormatInt(b.Throttles, 10), roughly(b.Waited),
+			strconv.FormatInt(b.Calls-b.MergedRequests+b.MergedCalls, 10), strconv.FormatInt(b.Throttles, 10), roughly(b.Waited),
 			perSecond(b.DocumentedRate, "-"), perSecond(b.CurrentRate, "no limit"),
 		})
+	}
+	if slices.ContainsFunc(buckets, func(b Bucket) bool { return b.MergedRequests > 0 }) {
+		const afterCalls = 4
+		rows[0] = slices.Insert(rows[0], afterCalls, "REQUESTS")
+		for i, b := range buckets {
+			rows[i+1] = slices.Insert(rows[i+1], afterCalls, strconv.FormatInt(b.Calls, 10))
+		}
 	}
 	return table(rows)
 }

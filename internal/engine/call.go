@@ -31,7 +31,10 @@ type Call struct {
 func (c *Call) Waited() time.Duration { return c.limited.Waited() }
 
 // Wait takes the costs, which are listed narrowest bucket first.
-func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
+func (c *Call) Wait(ctx context.Context, costs ...Cost) error { return c.wait(ctx, ctx, costs) }
+
+// wait ends with until, which the user's tracer and meter never see.
+func (c *Call) wait(ctx, until context.Context, costs []Cost) error {
 	clear(c.paid[:])
 	if len(costs) == 0 {
 		return nil
@@ -44,7 +47,7 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 	first, before := costs[0].Bucket, c.Waited()
 	_, span := tracing.StartSpan(ctx, "evenkeel.Wait")
 	defer span.End()
-	err := c.limited.Wait(ctx, limited...)
+	err := c.limited.Wait(until, limited...)
 	if waited := c.Waited() - before; waited > 0 {
 		span.SetProperty("evenkeel.bucket", first.label())
 		c.Metrics.Waited(ctx, first.ID.Service, first.label(), waited)

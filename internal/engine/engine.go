@@ -113,6 +113,8 @@ type Bucket struct {
 	*fleetlimit.Bucket
 	Quota quota.Quota
 
+	MergedCalls, MergedRequests atomic.Int64 // see report.Bucket
+
 	lastRefusal atomic.Pointer[refusal] // only of a quota that every operation pays
 }
 

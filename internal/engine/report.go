@@ -52,6 +52,7 @@ func (b *Bucket) Row() report.Bucket {
 	return report.Bucket{
 		Service: b.ID.Service, Account: b.ID.Account, Region: b.ID.Region, Name: b.Quota.Name,
 		Calls: stats.Attempts, Throttles: stats.Throttles, Waited: stats.Waited, Blocked: stats.Blocked,
+		MergedCalls: b.MergedCalls.Load(), MergedRequests: b.MergedRequests.Load(),
 		DocumentedRate: documented, CurrentRate: stats.Rate,
 		QuotaService: b.Quota.QuotaService, RateQuotaCode: b.Quota.RateCode, BurstQuotaCode: b.Quota.BurstCode,
 		Advice: b.Quota.Advice,

@@ -69,6 +69,12 @@ type Verdict struct {
 	Final error
 }
 
+// Sender takes the place of paying for an attempt and passing it on. It pays
+// with [Step.Pay], whose error it returns as it is.
+type Sender interface {
+	Send(ctx context.Context, req *smithyhttp.Request, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error)
+}
+
 // CallInfoKey finds the report.CallInfo in a result's metadata.
 type CallInfoKey struct{}
 
@@ -76,6 +82,7 @@ type CallInfoKey struct{}
 // directly under the retry loop, so that every attempt pays before it is signed.
 type Step struct {
 	Policy Policy
+	Sender Sender // may be nil
 	Info   report.CallInfo
 
 	client *Client
@@ -159,11 +166,14 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		return next.HandleFinalize(ctx, in)
 	}
 	s.throttled = Verdict{}
-	if err := s.call.Wait(ctx, s.Policy.Costs(ctx, s.costs[:0])...); err != nil {
-		return out, metadata, finalError{mark{err}}
+	if s.Sender != nil {
+		out, metadata, err = s.Sender.Send(ctx, req, next)
+	} else if err = s.Pay(ctx, ctx); err == nil {
+		out, metadata, err = next.HandleFinalize(ctx, in)
 	}
-
-	out, metadata, err = next.HandleFinalize(ctx, in)
+	if _, unpaid := err.(finalError); unpaid { //nolint:errorlint // only the outermost is ours
+		return out, metadata, err
+	}
 	if s.signer != nil {
 		s.signer.check(req)
 	}
@@ -191,6 +201,23 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	}
 	return out, metadata, s.failure(req, err)
 }
+
+// Pay waits for an attempt's tokens for as long as until, which is ctx or derives from it.
+func (s *Step) Pay(ctx, until context.Context) error {
+	if err := s.call.wait(ctx, until, s.Policy.Costs(ctx, s.costs[:0])); err != nil {
+		return finalError{mark{err}}
+	}
+	return nil
+}
+
+// Admitted is for a Sender that pays again after an answer that was not a throttle.
+func (s *Step) Admitted(ctx context.Context) { s.call.Admitted(ctx) }
+
+// Waited returns the time spent in Pay so far.
+func (s *Step) Waited() time.Duration { return s.call.Waited() }
+
+// Throttles counts the attempts that were throttled so far.
+func (s *Step) Throttles() int { return s.call.throttles }
 
 // learn passes what the server said to the buckets.
 func (s *Step) learn(ctx context.Context, result any, err error) (verdict Verdict, stalled error) {

@@ -18,6 +18,8 @@ type Environment struct {
 	Common  Common
 	Hedging hedging.Policy
 
+	DisableMerging bool
+
 	// ECSLimits is keyed by category, as it was typed.
 	ECSLimits map[string]adaptive.Limit
 
@@ -40,6 +42,7 @@ func FromEnvironment() (Environment, error) {
 		read("EVENKEEL_PROBE", parseSwitch, &env.Common.Probe),
 		read("EVENKEEL_DISABLED", parseSwitch, &env.Common.Disabled),
 		read("EVENKEEL_HEDGING", parsePolicy, &env.Hedging),
+		read("EVENKEEL_MERGING", parseOff, &env.DisableMerging),
 		read(ECSLimitsVariable, parseLimits, &env.ECSLimits),
 		read(LimitsVariable, parseBucketLimits, &env.Limits),
 		read(CeilingsVariable, func(text string) ([]string, error) { return entries(text), nil }, &env.Ceilings),
@@ -95,6 +98,11 @@ func parseSwitch(text string) (bool, error) {
 		return false, nil
 	}
 	return false, errors.New("want true or false (or on, off, yes, no, 1, 0)")
+}
+
+func parseOff(text string) (bool, error) {
+	on, err := parseSwitch(text)
+	return err == nil && !on, err
 }
 
 func parsePolicy(text string) (hedging.Policy, error) {

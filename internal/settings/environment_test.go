@@ -23,6 +23,8 @@ func TestVariablesAsPeopleTypeThem(t *testing.T) {
 		{"EVENKEEL_PATIENCE", "1M 30s", Environment{Common: Common{Patience: 90 * time.Second}}},
 		{"EVENKEEL_PROBE", "True", Environment{Common: Common{Probe: true}}},
 		{"EVENKEEL_DISABLED", "YES", Environment{Common: Common{Disabled: true}}},
+		{"EVENKEEL_MERGING", " Off", Environment{DisableMerging: true}},
+		{"EVENKEEL_MERGING", "on", Environment{}},
 		{"EVENKEEL_HEDGING", "Off", Environment{Hedging: hedging.Off}},
 		{"EVENKEEL_HEDGING", "false", Environment{Hedging: hedging.Off}},
 		{"EVENKEEL_HEDGING", "Documented", Environment{Hedging: hedging.Documented}},

@@ -1,0 +1,216 @@
+package merge
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/evenkeel-go/evenkeel/internal/engine"
+)
+
+const (
+	stepID = "evenkeel.Merge"
+
+	// A call goes alone once it has missed this many batches.
+	maxMisses = 2
+
+	// A call is suspect once it has been throttled this often.
+	suspectThrottles = 2
+)
+
+// errUnanswered is seen only by middleware below the retry loop, never by the caller.
+var errUnanswered = errors.New("evenkeel: a merged request did not answer this call, which will be sent again")
+
+// Call is the [engine.Sender] of one call that may merge, and the last step in its stack.
+type Call struct {
+	merger *Merger
+	op     *Operation
+	bucket *engine.Bucket
+	step   *engine.Step
+	stack  *middleware.Stack
+
+	read      *read // nil until the call has had to wait
+	key       key
+	alone     bool
+	hasWaited bool
+	misses    int
+
+	// trip is set from the time that the call has a seat until it reaches the bottom.
+	trip atomic.Pointer[trip]
+}
+
+// trip is one pass down the stack with a seat. The user's middleware may
+// continue it on another goroutine.
+type trip struct {
+	seat   *seat
+	result atomic.Pointer[tripResult]
+}
+
+type tripResult struct {
+	outcome
+	envelope digest
+}
+
+// Begin lets a call that pays one token to bucket merge with others.
+func (c *Call) Begin(m *Merger, op *Operation, bucket *engine.Bucket, step *engine.Step, stack *middleware.Stack) {
+	c.merger, c.op, c.bucket, c.step, c.stack = m, op, bucket, step, stack
+	step.Sender = c
+}
+
+func (c *Call) mayMerge(ctx context.Context, req *smithyhttp.Request) bool {
+	if c.read == nil && !c.alone {
+		if ctx.Value(offKey{}) == nil {
+			c.read = readOf(c.op, c.stack, req)
+		}
+		if c.alone = c.read == nil; !c.alone {
+			c.key.alike = c.read.alike
+		}
+	}
+	return !c.alone
+}
+
+func (c *Call) isSuspect() bool { return c.step.Throttles() >= suspectThrottles }
+
+// Send implements [engine.Sender]. However often the call has to wait again, the
+// retry loop sees one attempt.
+func (c *Call) Send(ctx context.Context, req *smithyhttp.Request, next middleware.FinalizeHandler) (
+	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
+) {
+	var returning *party
+	for {
+		seat, err := c.await(ctx, req, returning)
+		if err != nil {
+			return middleware.FinalizeOutput{}, middleware.Metadata{}, err
+		}
+		if seat == nil {
+			return next.HandleFinalize(ctx, middleware.FinalizeInput{Request: req})
+		}
+
+		unsent, t := req.Clone(), &trip{seat: seat}
+		out, metadata, err = c.descend(ctx, t, req, next)
+		result := t.result.Load()
+		if result != nil && result.next == answered {
+			c.step.Info.MergedWith = result.others
+		}
+		if result == nil || result.next == answered || err == nil {
+			return out, metadata, err
+		}
+		c.prepareToRepeat(ctx, seat, result)
+		if req, returning = unsent, result.party; req.RewindStream() != nil {
+			return out, metadata, err
+		}
+	}
+}
+
+// await returns once the call has a token or a seat. With no seat it goes alone.
+func (c *Call) await(ctx context.Context, req *smithyhttp.Request, returning *party) (*seat, error) {
+	c.step.Info.MergedWith = 0
+	w, before := &wait{Context: ctx, call: c, request: req, party: returning}, c.step.Waited()
+	if returning != nil && w.regroup() {
+		defer close(returning.led)
+	}
+	err := c.step.Pay(ctx, w)
+	if seat := w.close(); seat != nil {
+		if err != nil {
+			return seat, nil
+		}
+		seat.leave() // its own token came at the same moment, and can carry others
+	}
+	if foundToken := returning == nil && c.step.Waited() == before; foundToken || err != nil || w.pool == nil || !c.mayMerge(ctx, req) {
+		return nil, err
+	}
+	return w.pool.claim(c), nil
+}
+
+func (c *Call) descend(ctx context.Context, t *trip, req *smithyhttp.Request, next middleware.FinalizeHandler) (
+	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
+) {
+	defer t.seat.leave()
+	if _, added := c.stack.Deserialize.Get(stepID); !added {
+		if err := c.stack.Deserialize.Add(c, middleware.After); err != nil {
+			return out, metadata, err
+		}
+	}
+	c.trip.Store(t)
+	defer c.trip.Store(nil)
+	return next.HandleFinalize(ctx, middleware.FinalizeInput{Request: req})
+}
+
+func (c *Call) prepareToRepeat(ctx context.Context, s *seat, result *tripResult) {
+	if result.admitted && s.isSender() {
+		c.step.Admitted(ctx)
+	}
+	switch result.next {
+	case missed:
+		c.misses++
+		c.key.envelope, c.alone = result.envelope, c.misses >= maxMisses
+	case halved:
+		c.key.half, c.alone = result.party, result.party.size == 1
+	case neverMerged:
+		c.alone = true
+	}
+}
+
+// ID implements [middleware.DeserializeMiddleware].
+func (*Call) ID() string { return stepID }
+
+// HandleDeserialize implements [middleware.DeserializeMiddleware].
+func (c *Call) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
+	out middleware.DeserializeOutput, metadata middleware.Metadata, err error,
+) {
+	t := c.trip.Swap(nil)
+	if t == nil {
+		return next.HandleDeserialize(ctx, in)
+	}
+	// As in the SDK, an attempt that failed has an empty response.
+	out.RawResponse = &smithyhttp.Response{Response: &http.Response{Header: http.Header{}, Body: http.NoBody}}
+	req, _ := in.Request.(*smithyhttp.Request)
+	result, err := c.ride(ctx, t.seat, req, next)
+	switch {
+	case err != nil:
+		return out, metadata, &smithy.CanceledError{Err: err}
+	case result.next == sendOwn:
+		return next.HandleDeserialize(ctx, in)
+	case result.next == answered:
+		result.response.Request = req.Build(ctx)
+		out.RawResponse = &smithyhttp.Response{Response: result.response}
+	default:
+		err = errUnanswered
+	}
+	t.result.Store(&result)
+	return out, metadata, err
+}
+
+// ride waits at the bottom of the stack for the batch's outcome. It fails only with ctx.
+func (c *Call) ride(ctx context.Context, s *seat, req *smithyhttp.Request, next middleware.DeserializeHandler) (result tripResult, err error) {
+	if err := ctx.Err(); err != nil {
+		return result, err
+	}
+	if req == nil || v4.GetPayloadHash(ctx) != payloadHash(s.read.body) { // the user's middleware has changed the body
+		s.leave()
+		if result.next = neverMerged; s.isSender() {
+			result.next = sendOwn
+		}
+		return result, nil
+	}
+	var own *carrier
+	if s.isSender() {
+		signing, _ := c.stack.Finalize.Get(signingID)
+		own = &carrier{ctx: context.WithoutCancel(ctx), request: req.Clone(), signing: signing, next: next}
+	}
+	result.envelope = envelopeOf(req)
+	s.arrive(result.envelope, own)
+	select {
+	case result.outcome = <-s.outcome:
+		return result, nil
+	case <-ctx.Done():
+		s.leave()
+		return result, ctx.Err()
+	}
+}
