@@ -108,7 +108,7 @@ func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
 		families:     bounded.NewMap[resourceKey, familyTurn](maxResources),
 	}
 	if !s.DisableMerging {
-		m.merger = merge.New(e.Settings.Fleet != nil)
+		m.merger = merge.New(e)
 	}
 	return m, nil
 }

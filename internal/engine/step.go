@@ -73,6 +73,10 @@ type Verdict struct {
 // with [Step.Pay], whose error it returns as it is.
 type Sender interface {
 	Send(ctx context.Context, req *smithyhttp.Request, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error)
+
+	// Judged follows each attempt that was sent, once the token buckets have
+	// learned from it. stalled is set if that made the call give up.
+	Judged(stalled error)
 }
 
 // CallInfoKey finds the report.CallInfo in a result's metadata.
@@ -178,6 +182,9 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		s.signer.check(req)
 	}
 	verdict, stalled := s.learn(ctx, out.Result, err)
+	if s.Sender != nil {
+		s.Sender.Judged(stalled)
+	}
 
 	switch {
 	case err == nil:
@@ -205,10 +212,13 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 // Pay waits for an attempt's tokens for as long as until, which is ctx or derives from it.
 func (s *Step) Pay(ctx, until context.Context) error {
 	if err := s.call.wait(ctx, until, s.Policy.Costs(ctx, s.costs[:0])); err != nil {
-		return finalError{mark{err}}
+		return Final(err)
 	}
 	return nil
 }
+
+// Final is for a Sender that ends the call without sending it.
+func Final(err error) error { return finalError{mark{err}} }
 
 // Admitted is for a Sender that pays again after an answer that was not a throttle.
 func (s *Step) Admitted(ctx context.Context) { s.call.Admitted(ctx) }

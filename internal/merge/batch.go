@@ -1,10 +1,8 @@
 package merge
 
 import (
-	"bytes"
 	"context"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 )
@@ -57,6 +55,7 @@ type batch struct {
 type seat struct {
 	batch   *batch
 	read    *read
+	suspect bool
 	outcome chan outcome
 
 	// These are under the batch's lock.
@@ -80,12 +79,12 @@ func newBatch(p *pool, op *Operation, timeout time.Duration) *batch {
 	}
 }
 
-// seat returns nil if the read does not fit.
-func (b *batch) seat(r *read) *seat {
-	if !b.list.add(r.items, b.op.Limit) {
+// seat returns nil if the call does not fit.
+func (b *batch) seat(c *Call) *seat {
+	if !b.list.add(c.read.items, b.op.Limit) {
 		return nil
 	}
-	s := &seat{batch: b, read: r, outcome: make(chan outcome, 1)}
+	s := &seat{batch: b, read: c.read, suspect: c.isSuspect(), outcome: make(chan outcome, 1)}
 	b.seats = append(b.seats, s)
 	b.expected++
 	return s
@@ -170,7 +169,7 @@ func (b *batch) run() {
 	defer b.mu.Unlock()
 	for i, s := range riders {
 		if p := outcomes[i].party; p != nil && s.state == riding {
-			p.size++
+			p.add(s, outcomes[i].next != answered)
 		}
 	}
 	for i, s := range riders {
@@ -209,83 +208,4 @@ func (b *batch) depart() (ctx context.Context, riders []*seat) {
 	b.riders = len(riders)
 	ctx, b.cancel = context.WithTimeout(b.carrier.ctx, b.timeout)
 	return ctx, riders
-}
-
-// send returns an outcome for each rider.
-func (b *batch) send(ctx context.Context, riders []*seat) (outcomes []outcome) {
-	outcomes = make([]outcome, len(riders))
-	defer func() {
-		if recover() != nil { // if the HTTP client panics again, it does so where its caller can recover
-			outcomes = slices.Repeat([]outcome{{next: neverMerged}}, len(riders))
-		}
-	}()
-	first := riders[0].read
-	identical := !slices.ContainsFunc(riders, func(s *seat) bool { return !bytes.Equal(s.read.body, first.body) }) || b.op.List == ""
-	body, items := first.body, b.itemsOf(riders)
-	var a *answer
-	var err error
-	if !identical {
-		body, err = first.bodyWith(b.op, items)
-	}
-	if err == nil {
-		a, err = b.carrier.send(ctx, body)
-	}
-	if err != nil {
-		return halve(outcomes, false)
-	}
-
-	whole := func(*seat) outcome { return outcome{response: a.responseWith(a.body)} }
-	each := whole
-	if a.succeeded() && !identical {
-		l, err := listingOf(b.op, a.body, items)
-		if err != nil {
-			return halve(outcomes, true)
-		}
-		each = func(s *seat) outcome {
-			if body, ok := l.bodyFor(s.read.items); ok {
-				return outcome{response: a.responseWith(body)}
-			}
-			return outcome{next: neverMerged, admitted: true}
-		}
-	} else if !a.succeeded() {
-		switch cause := a.cause(b.op); {
-		case cause == Rate: // one throttle, for the call that paid: just what it would have met alone
-			others := newParty()
-			each = func(s *seat) outcome {
-				if s.isSender() {
-					return whole(s)
-				}
-				return outcome{next: waitAgain, party: others}
-			}
-		case cause == Unknown, cause == Contents && !identical:
-			return halve(outcomes, true)
-		}
-	}
-	for i, s := range riders {
-		outcomes[i] = each(s)
-	}
-	return outcomes
-}
-
-// itemsOf leaves out the items of calls that have left.
-func (b *batch) itemsOf(riders []*seat) []string {
-	wanted := map[string]bool{}
-	for _, s := range riders {
-		for _, item := range s.read.items {
-			wanted[item] = true
-		}
-	}
-	return slices.DeleteFunc(b.list.items, func(item string) bool { return !wanted[item] })
-}
-
-// halve blames nobody for a failure, so that no call spends an attempt or the
-// retry quota on another's item. A call meets an error only once it goes alone.
-func halve(outcomes []outcome, admitted bool) []outcome {
-	for part := range slices.Chunk(outcomes, (len(outcomes)+1)/2) {
-		half := newParty()
-		for i := range part {
-			part[i] = outcome{next: halved, party: half, admitted: admitted}
-		}
-	}
-	return outcomes
 }

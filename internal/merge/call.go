@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/smithy-go"
@@ -20,8 +21,11 @@ const (
 	// A call goes alone once it has missed this many batches.
 	maxMisses = 2
 
-	// A call is suspect once it has been throttled this often.
-	suspectThrottles = 2
+	// A server may throttle an item and not a rate. So a call goes alone once it
+	// has been throttled maxThrottles times itself. And it is suspect once it has
+	// been in suspectAfter throttled requests, if other calls succeeded during the
+	// later half of those.
+	maxThrottles, suspectAfter = 3, 8
 )
 
 // errUnanswered is seen only by middleware below the retry loop, never by the caller.
@@ -35,14 +39,26 @@ type Call struct {
 	step   *engine.Step
 	stack  *middleware.Stack
 
-	read      *read // nil until the call has had to wait
+	pool      *pool // nil, like read, until the call has blocked
+	read      *read
 	key       key
 	alone     bool
 	hasWaited bool
 	misses    int
+	refusals  refusals
+
+	// throttledWith waits to hear how the throttle of this call's request was judged.
+	throttledWith *party
 
 	// trip is set from the time that the call has a seat until it reaches the bottom.
 	trip atomic.Pointer[trip]
+}
+
+// refusals records the throttles of others' requests that carried a call.
+type refusals struct {
+	count     int
+	since     time.Time
+	successes int64 // the pool's, halfway to suspectAfter
 }
 
 // trip is one pass down the stack with a seat. The user's middleware may
@@ -69,23 +85,30 @@ func (c *Call) mayMerge(ctx context.Context, req *smithyhttp.Request) bool {
 			c.read = readOf(c.op, c.stack, req)
 		}
 		if c.alone = c.read == nil; !c.alone {
-			c.key.alike = c.read.alike
+			c.key.alike, c.read.serial = c.read.alike, c.merger.serials.Add(1)
 		}
 	}
-	return !c.alone
+	return !c.alone && c.step.Throttles() < maxThrottles
 }
 
-func (c *Call) isSuspect() bool { return c.step.Throttles() >= suspectThrottles }
+func (c *Call) isSuspect() bool {
+	return c.refusals.count >= suspectAfter && c.pool.successes.Load() > c.refusals.successes
+}
 
 // Send implements [engine.Sender]. However often the call has to wait again, the
 // retry loop sees one attempt.
 func (c *Call) Send(ctx context.Context, req *smithyhttp.Request, next middleware.FinalizeHandler) (
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
+	defer func() {
+		if err == nil && c.pool != nil {
+			c.pool.successes.Add(1)
+		}
+	}()
+	var seat *seat
 	var returning *party
-	for {
-		seat, err := c.await(ctx, req, returning)
-		if err != nil {
+	for c.step.Info.MergedWith = 0; ; {
+		if seat, err = c.await(ctx, req, returning, seat); err != nil {
 			return middleware.FinalizeOutput{}, middleware.Metadata{}, err
 		}
 		if seat == nil {
@@ -96,33 +119,51 @@ func (c *Call) Send(ctx context.Context, req *smithyhttp.Request, next middlewar
 		out, metadata, err = c.descend(ctx, t, req, next)
 		result := t.result.Load()
 		if result != nil && result.next == answered {
-			c.step.Info.MergedWith = result.others
+			c.step.Info.MergedWith, c.throttledWith = result.others, result.party
 		}
-		if result == nil || result.next == answered || err == nil {
+		if result == nil || result.next == answered || err == nil || unsent.RewindStream() != nil {
 			return out, metadata, err
 		}
 		c.prepareToRepeat(ctx, seat, result)
-		if req, returning = unsent, result.party; req.RewindStream() != nil {
-			return out, metadata, err
+		req, returning = unsent, result.party
+	}
+}
+
+// Judged implements [engine.Sender].
+func (c *Call) Judged(stalled error) {
+	if p := c.throttledWith; p != nil {
+		if c.throttledWith = nil; stalled != nil {
+			p.stalled.Store(new(stalled))
 		}
+		p.comeBack()
 	}
 }
 
 // await returns once the call has a token or a seat. With no seat it goes alone.
-func (c *Call) await(ctx context.Context, req *smithyhttp.Request, returning *party) (*seat, error) {
-	c.step.Info.MergedWith = 0
-	w, before := &wait{Context: ctx, call: c, request: req, party: returning}, c.step.Waited()
-	if returning != nil && w.regroup() {
-		defer close(returning.led)
+// A call that is returning with a party gives the seat that it had.
+func (c *Call) await(ctx context.Context, req *smithyhttp.Request, returning *party, had *seat) (_ *seat, err error) {
+	w, before := &wait{Context: ctx, call: c, request: req, inParty: returning != nil}, c.step.Waited()
+	if returning != nil {
+		if had == returning.oldest {
+			defer close(returning.led)
+		}
+		returning.regroup(had, w)
+		// A stall ends the calls in the queue, which this one has left for the request.
+		if stalled := returning.stalled.Load(); stalled != nil && c.refusals.count > 0 && time.Since(c.refusals.since) >= c.merger.patience/2 {
+			err = engine.Final(*stalled)
+		}
 	}
-	err := c.step.Pay(ctx, w)
+	if err == nil {
+		err = c.step.Pay(ctx, w)
+	}
 	if seat := w.close(); seat != nil {
 		if err != nil {
 			return seat, nil
 		}
 		seat.leave() // its own token came at the same moment, and can carry others
 	}
-	if foundToken := returning == nil && c.step.Waited() == before; foundToken || err != nil || w.pool == nil || !c.mayMerge(ctx, req) {
+	foundToken := returning == nil && c.step.Waited() == before
+	if foundToken || err != nil || w.pool == nil || !c.mayMerge(ctx, req) {
 		return nil, err
 	}
 	return w.pool.claim(c), nil
@@ -147,6 +188,13 @@ func (c *Call) prepareToRepeat(ctx context.Context, s *seat, result *tripResult)
 		c.step.Admitted(ctx)
 	}
 	switch result.next {
+	case waitAgain:
+		switch c.refusals.count++; c.refusals.count {
+		case 1:
+			c.refusals.since = time.Now()
+		case suspectAfter / 2:
+			c.refusals.successes = c.pool.successes.Load()
+		}
 	case missed:
 		c.misses++
 		c.key.envelope, c.alone = result.envelope, c.misses >= maxMisses

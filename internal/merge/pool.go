@@ -35,13 +35,15 @@ const (
 
 // Merger holds the waiting calls of one installation. It is safe for concurrent use.
 type Merger struct {
-	pools   *bounded.Map[*engine.Bucket, *pool]
-	inFleet bool
+	pools    *bounded.Map[*engine.Bucket, *pool]
+	inFleet  bool
+	patience time.Duration
+	serials  atomic.Uint64
 }
 
-// New returns a Merger. inFleet tells whether tokens come from a store.
-func New(inFleet bool) *Merger {
-	return &Merger{pools: bounded.NewMap[*engine.Bucket, *pool](maxPools), inFleet: inFleet}
+// New returns the Merger of an engine.
+func New(e *engine.Engine) *Merger {
+	return &Merger{pools: bounded.NewMap[*engine.Bucket, *pool](maxPools), inFleet: e.Settings.Fleet != nil, patience: e.Settings.Patience}
 }
 
 func (m *Merger) poolOf(bucket *engine.Bucket) *pool {
@@ -63,9 +65,10 @@ type key struct {
 
 // pool holds the calls that are blocked on one token bucket.
 type pool struct {
-	bucket  *engine.Bucket
-	blocked atomic.Int64 // with those that cannot be claimed
-	elapsed atomic.Int64 // the time that the latest merged request took
+	bucket    *engine.Bucket
+	blocked   atomic.Int64 // with those that cannot be claimed
+	successes atomic.Int64 // of calls that had blocked
+	elapsed   atomic.Int64 // the time that the latest merged request took
 
 	mu     sync.Mutex
 	groups map[key]*list.List // of *wait, oldest first; none is empty
@@ -129,15 +132,12 @@ func (p *pool) fill(sender *Call) (b *batch, claimed []*wait) {
 		return nil, nil
 	}
 	b = newBatch(p, sender.op, max(leastTimeout, timeoutFactor*time.Duration(p.elapsed.Load())))
-	b.seat(sender.read)
+	b.seat(sender)
 	passedOver := 0
 	for e := group.Front(); e != nil && len(b.seats) < maxSeats && passedOver < maxPassedOver; {
 		w := e.Value.(*wait)
 		e = e.Next()
-		// A call that may be what the server throttles must not cost others their attempts.
-		if w.call.isSuspect() && !sender.isSuspect() {
-			passedOver++
-		} else if w.seat = b.seat(w.call.read); w.seat == nil {
+		if w.seat = b.seat(w.call); w.seat == nil {
 			passedOver++
 		} else {
 			p.unlistLocked(w)

@@ -26,6 +26,7 @@ type digest [sha256.Size]byte
 
 // read is what one call asks for. It does not change.
 type read struct {
+	serial  uint64 // lower for a call that began to wait earlier
 	body    []byte
 	members map[string]json.RawMessage // without the list
 	items   []string
@@ -71,12 +72,11 @@ func isPlainList(items []string, limit int) bool {
 func nameOf(item string) string { return item[strings.LastIndexByte(item, '/')+1:] }
 
 // bodyWith returns the read's body with another list.
-func (r *read) bodyWith(op *Operation, items []string) (body []byte, err error) {
+func (r *read) bodyWith(op *Operation, items []string) []byte {
 	members := maps.Clone(r.members)
-	if members[op.List], err = json.Marshal(items); err != nil {
-		return nil, err
-	}
-	return json.Marshal(members)
+	members[op.List], _ = json.Marshal(items) // neither strings nor parsed JSON can fail
+	body, _ := json.Marshal(members)
+	return body
 }
 
 func payloadHash(body []byte) string {

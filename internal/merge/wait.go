@@ -5,7 +5,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
@@ -22,7 +21,7 @@ type wait struct {
 	context.Context
 	call    *Call
 	request *smithyhttp.Request
-	party   *party // may be nil
+	inParty bool
 
 	once   sync.Once
 	pool   *pool // nil unless the wait has blocked
@@ -50,10 +49,11 @@ func (w *wait) Err() error {
 
 func (w *wait) block() {
 	c := w.call
-	w.pool, w.done = c.merger.poolOf(c.bucket), w.Context.Done()
+	c.pool = c.merger.poolOf(c.bucket)
+	w.pool, w.done = c.pool, w.Context.Done()
 	// In a fleet even a call that finds a token blocks, for the store's answer.
 	// With no call ahead to claim it, it need not pay for joining.
-	if first := w.pool.blocked.Add(1) == 1; first && c.merger.inFleet && w.party == nil || !c.mayMerge(w.Context, w.request) {
+	if first := w.pool.blocked.Add(1) == 1; first && c.merger.inFleet && !w.inParty || !c.mayMerge(w.Context, w.request) {
 		return
 	}
 	claimable, cancel := context.WithCancel(w.Context)
@@ -78,28 +78,4 @@ func (w *wait) close() *seat {
 	}
 	defer w.end()
 	return w.pool.remove(w)
-}
-
-// party is calls that come back from one request to wait again. Were each to
-// ask for a token as it came, those that found one would leave singly.
-type party struct {
-	size int32
-	back atomic.Int32
-	led  chan struct{} // closed when the wait of the last to come back is over
-}
-
-func newParty() *party { return &party{led: make(chan struct{})} }
-
-// regroup lets the last call to come back ask first, with the others in the pool.
-func (w *wait) regroup() (isLast bool) {
-	ended := w.Done()
-	if w.party.back.Add(1) == w.party.size {
-		return true
-	}
-	select {
-	case <-ended:
-	case <-w.party.led:
-	case <-time.After(gatherTimeout):
-	}
-	return false
 }
