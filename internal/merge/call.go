@@ -21,11 +21,10 @@ const (
 	// A call goes alone once it has missed this many batches.
 	maxMisses = 2
 
-	// A server may throttle an item and not a rate. So a call goes alone once it
-	// has been throttled maxThrottles times itself. And it is suspect once it has
-	// been in suspectAfter throttled requests, if other calls succeeded during the
-	// later half of those.
-	maxThrottles, suspectAfter = 3, 8
+	// A server may throttle an item and not a rate. So a sender that has been in
+	// probeAfter throttled requests tries alone. If calls succeed from then on, and
+	// another has been in suspectAfter throttled requests, that one is suspect.
+	probeAfter, suspectAfter = 4, 6
 )
 
 // errUnanswered is seen only by middleware below the retry loop, never by the caller.
@@ -58,7 +57,7 @@ type Call struct {
 type refusals struct {
 	count     int
 	since     time.Time
-	successes int64 // the pool's, halfway to suspectAfter
+	successes int64 // the pool's, before any probe
 }
 
 // trip is one pass down the stack with a seat. The user's middleware may
@@ -88,7 +87,8 @@ func (c *Call) mayMerge(ctx context.Context, req *smithyhttp.Request) bool {
 			c.key.alike, c.read.serial = c.read.alike, c.merger.serials.Add(1)
 		}
 	}
-	return !c.alone && c.step.Throttles() < maxThrottles
+	own := c.step.Throttles()
+	return !c.alone && (own == 0 || own+c.refusals.count < probeAfter)
 }
 
 func (c *Call) isSuspect() bool {
@@ -192,7 +192,7 @@ func (c *Call) prepareToRepeat(ctx context.Context, s *seat, result *tripResult)
 		switch c.refusals.count++; c.refusals.count {
 		case 1:
 			c.refusals.since = time.Now()
-		case suspectAfter / 2:
+		case probeAfter - 1:
 			c.refusals.successes = c.pool.successes.Load()
 		}
 	case missed:
