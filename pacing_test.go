@@ -20,6 +20,7 @@ import (
 
 	"github.com/evenkeel-go/evenkeel"
 	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/ecsclient"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 	"github.com/evenkeel-go/evenkeel/middleware"
 )
@@ -32,7 +33,7 @@ func TestClientsAndOperationsOfOneCategoryShareABucket(t *testing.T) {
 			if i%2 == 0 {
 				return listTasks(t.Context(), clients[i%3])
 			}
-			_, err := clients[i%3].DescribeTasks(t.Context(), &ecs.DescribeTasksInput{Tasks: []string{"a"}})
+			_, err := clients[i%3].DescribeTasks(ecsclient.WithoutMerging(t.Context()), &ecs.DescribeTasksInput{Tasks: []string{"a"}})
 			return err
 		})
 		assert.Zero(t, j.server.Throttled())

@@ -88,7 +88,7 @@ type point struct{ X, Y float64 }
 
 func targetScenarios() []scenario {
 	return slices.Concat(
-		ecsScenarios(), fleetScenarios(),
+		ecsScenarios(), []scenario{mergingScenario()}, fleetScenarios(),
 		[]scenario{gatewayScenario(), hangScenario(), slowDownScenario()},
 		latencyScenarios(),
 		[]scenario{crawlScenario()},

@@ -157,7 +157,6 @@ func TestAnItemThatIsAlwaysThrottledDoesNotHoldOthers(t *testing.T) {
 		defer cancel()
 		time.AfterFunc(50*time.Millisecond, func() { _, _ = c.describe(ctx, "cursed") })
 		took := workThrough(600, 50, func(i int) { c.expect(t.Context(), t, i) })
-		t.Log(took, c.sizes())
 		assert.Less(t, took, time.Minute, "the time that a request for each call takes")
 	})
 }

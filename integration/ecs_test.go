@@ -16,16 +16,17 @@ import (
 	"github.com/evenkeel-go/evenkeel"
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/evenkeeltest"
+	"github.com/evenkeel-go/evenkeel/ecsclient"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
-// describeFromManyGoroutines requires every call to find the cluster.
+// describeFromManyGoroutines requires every call to find the cluster, with a request of its own.
 func describeFromManyGoroutines(t *testing.T, client *ecs.Client, cluster string, goroutines, callsEach int) {
 	var running sync.WaitGroup
 	for range goroutines {
 		running.Go(func() {
 			for range callsEach {
-				out, err := client.DescribeClusters(t.Context(), &ecs.DescribeClustersInput{Clusters: []string{cluster}})
+				out, err := client.DescribeClusters(ecsclient.WithoutMerging(t.Context()), &ecs.DescribeClustersInput{Clusters: []string{cluster}})
 				if assert.NoError(t, err) && assert.Len(t, out.Clusters, 1) {
 					assert.Equal(t, cluster, aws.ToString(out.Clusters[0].ClusterName))
 				}

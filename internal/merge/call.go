@@ -81,10 +81,10 @@ func (c *Call) Begin(m *Merger, op *Operation, bucket *engine.Bucket, step *engi
 func (c *Call) mayMerge(ctx context.Context, req *smithyhttp.Request) bool {
 	if c.read == nil && !c.alone {
 		if ctx.Value(offKey{}) == nil {
-			c.read = readOf(c.op, c.stack, req)
+			c.read = readOf(c, req)
 		}
 		if c.alone = c.read == nil; !c.alone {
-			c.key.alike, c.read.serial = c.read.alike, c.merger.serials.Add(1)
+			c.key.alike = c.read.alike
 		}
 	}
 	own := c.step.Throttles()

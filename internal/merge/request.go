@@ -36,13 +36,15 @@ type read struct {
 }
 
 // readOf returns nil for a call that must go alone.
-func readOf(op *Operation, stack *middleware.Stack, req *smithyhttp.Request) *read {
+func readOf(c *Call, req *smithyhttp.Request) *read {
+	op, stack := c.op, c.stack
 	route, shown := sdkshim.RouteOf(stack)
 	if _, signs := stack.Finalize.Get(signingID); !signs || !shown || !req.IsStreamSeekable() {
+		c.bucket.Note("Some reads are not merged, because their middleware stack has an unknown shape.")
 		return nil
 	}
 	body, err := io.ReadAll(req.GetStream())
-	r := &read{body: body}
+	r := &read{serial: c.merger.serials.Add(1), body: body}
 	if req.RewindStream() != nil || err != nil || json.Unmarshal(body, &r.members) != nil {
 		return nil
 	}
