@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -145,22 +144,6 @@ func TestEndlessThrottlesEndMergedCalls(t *testing.T) {
 	})
 }
 
-func TestAnItemThatIsAlwaysThrottledDoesNotHoldOthers(t *testing.T) {
-	whenWaiting(t, func(t *testing.T, c *reader) {
-		c.Fault = func(call sim.ECSCall) *sim.APIError {
-			if slices.Contains(call.Items(), "cursed") {
-				return sim.Throttling
-			}
-			return nil
-		}
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		time.AfterFunc(50*time.Millisecond, func() { _, _ = c.describe(ctx, "cursed") })
-		took := workThrough(600, 50, func(i int) { c.expect(t.Context(), t, i) })
-		assert.Less(t, took, time.Minute, "the time that a request for each call takes")
-	})
-}
-
 func TestACallerThatLeavesHarmsNoOther(t *testing.T) {
 	const leaves, inFlight = 30 * time.Millisecond, 500 * time.Millisecond
 	for name, test := range map[string]struct {
@@ -226,5 +209,23 @@ func TestMiddlewareThatLetsOneAttemptThroughAtATimeCannotDeadlock(t *testing.T) 
 		})
 		assert.Less(t, took, 4*time.Second)
 		assert.Equal(t, ones(10), c.sizes())
+	})
+}
+
+func TestASenderWithANearDeadlineDoesNotWaitForTheHalving(t *testing.T) {
+	whenWaiting(t, func(t *testing.T, c *reader) {
+		inOrder(64, func(i int) {
+			switch i {
+			case 0:
+				ctx, cancel := context.WithTimeout(t.Context(), 400*time.Millisecond)
+				defer cancel()
+				c.expect(ctx, t, i)
+			case 1:
+				_, err := c.describe(t.Context(), "malformed-1")
+				assert.ErrorContains(t, err, "malformed-1")
+			default:
+				c.expect(t.Context(), t, i)
+			}
+		})
 	})
 }

@@ -166,7 +166,7 @@ func (c *Call) await(ctx context.Context, req *smithyhttp.Request, returning *pa
 	if foundToken || err != nil || w.pool == nil || !c.mayMerge(ctx, req) {
 		return nil, err
 	}
-	return w.pool.claim(c), nil
+	return w.pool.claim(c, rankOf(ctx)), nil
 }
 
 func (c *Call) descend(ctx context.Context, t *trip, req *smithyhttp.Request, next middleware.FinalizeHandler) (
@@ -199,7 +199,10 @@ func (c *Call) prepareToRepeat(ctx context.Context, s *seat, result *tripResult)
 		c.misses++
 		c.key.envelope, c.alone = result.envelope, c.misses >= maxMisses
 	case halved:
-		c.key.half, c.alone = result.party, result.party.size == 1
+		// The sender had its turn, and must not lose it to the search for another's bad item.
+		deadline, hasDeadline := ctx.Deadline()
+		hurried := s.isSender() && hasDeadline && time.Until(deadline) < leastTimeout
+		c.key.half, c.alone = result.party, result.party.size == 1 || hurried
 	case neverMerged:
 		c.alone = true
 	}

@@ -2,7 +2,8 @@ package merge
 
 import (
 	"container/list"
-	"slices"
+	"context"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,7 +49,7 @@ func New(e *engine.Engine) *Merger {
 
 func (m *Merger) poolOf(bucket *engine.Bucket) *pool {
 	return m.pools.Get(bucket, func() *pool {
-		return &pool{bucket: bucket, groups: map[key]*list.List{}, credit: firstCredit}
+		return &pool{bucket: bucket, groups: map[group]*list.List{}, credit: firstCredit}
 	})
 }
 
@@ -63,6 +64,24 @@ type key struct {
 	half *party
 }
 
+// group is the waits of one key and rank.
+type group struct {
+	key
+	rank int
+}
+
+// ranks is how many values rankOf has.
+const ranks = 2
+
+// rankOf is lower for a call that the queue may serve first. Were a batch filled
+// by age alone, a backlog would ride on every token that such calls are given.
+func rankOf(ctx context.Context) (rank int) {
+	if _, hasDeadline := ctx.Deadline(); !hasDeadline {
+		rank++
+	}
+	return rank
+}
+
 // pool holds the calls that are blocked on one token bucket.
 type pool struct {
 	bucket    *engine.Bucket
@@ -71,7 +90,7 @@ type pool struct {
 	elapsed   atomic.Int64 // the time that the latest merged request took
 
 	mu     sync.Mutex
-	groups map[key]*list.List // of *wait, oldest first; none is empty
+	groups map[group]*list.List // of *wait, oldest first; none is empty
 	credit float64
 }
 
@@ -79,13 +98,13 @@ type pool struct {
 func (p *pool) add(w *wait, again bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	group := p.groups[w.call.key]
-	if group == nil {
-		group = list.New()
-		p.groups[w.call.key] = group
+	waits := p.groups[w.group]
+	if waits == nil {
+		waits = list.New()
+		p.groups[w.group] = waits
 	}
-	if w.listed = group.PushBack(w); again {
-		group.MoveToFront(w.listed)
+	if w.listed = waits.PushBack(w); again {
+		waits.MoveToFront(w.listed)
 	}
 }
 
@@ -100,16 +119,43 @@ func (p *pool) remove(w *wait) *seat {
 }
 
 func (p *pool) unlistLocked(w *wait) {
-	group := p.groups[w.call.key]
-	if group.Remove(w.listed); group.Len() == 0 {
-		delete(p.groups, w.call.key)
+	waits := p.groups[w.group]
+	if waits.Remove(w.listed); waits.Len() == 0 {
+		delete(p.groups, w.group)
+	}
+}
+
+// candidatesLocked yields the waits of the sender's own rank, and then of each
+// other. A wait may be unlisted once it has been yielded.
+func (p *pool) candidatesLocked(own group) iter.Seq[*wait] {
+	return func(yield func(*wait) bool) {
+		order := []int{own.rank}
+		for rank := range ranks {
+			if rank != own.rank {
+				order = append(order, rank)
+			}
+		}
+		for _, rank := range order {
+			waits := p.groups[group{own.key, rank}]
+			if waits == nil {
+				continue
+			}
+			for e := waits.Front(); e != nil; {
+				w := e.Value.(*wait)
+				if e = e.Next(); !yield(w) {
+					return
+				}
+			}
+		}
 	}
 }
 
 // claim starts a batch for a call that has a token. It returns the sender's
 // seat, or nil if no other call goes with it.
-func (p *pool) claim(sender *Call) *seat {
-	b, claimed := p.fill(sender)
+func (p *pool) claim(sender *Call, rank int) *seat {
+	b := newBatch(p, sender.op, max(leastTimeout, timeoutFactor*time.Duration(p.elapsed.Load())))
+	b.seat(sender)
+	claimed := p.fill(b, group{sender.key, rank})
 	if len(claimed) == 0 {
 		return nil
 	}
@@ -120,31 +166,26 @@ func (p *pool) claim(sender *Call) *seat {
 	return b.seats[0]
 }
 
-func (p *pool) fill(sender *Call) (b *batch, claimed []*wait) {
+func (p *pool) fill(b *batch, own group) (claimed []*wait) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	group := p.groups[sender.key]
-	if group == nil {
-		return nil, nil
-	}
 	if p.credit < 1 {
 		p.credit += creditPerLoneRequest
-		return nil, nil
+		return nil
 	}
-	b = newBatch(p, sender.op, max(leastTimeout, timeoutFactor*time.Duration(p.elapsed.Load())))
-	b.seat(sender)
 	passedOver := 0
-	for e := group.Front(); e != nil && len(b.seats) < maxSeats && passedOver < maxPassedOver; {
-		w := e.Value.(*wait)
-		e = e.Next()
+	for w := range p.candidatesLocked(own) {
 		if w.seat = b.seat(w.call); w.seat == nil {
 			passedOver++
 		} else {
 			p.unlistLocked(w)
 			claimed = append(claimed, w)
 		}
+		if len(b.seats) == maxSeats || passedOver == maxPassedOver {
+			break
+		}
 	}
-	return b, claimed
+	return claimed
 }
 
 // record takes note of a merged request.
@@ -159,38 +200,4 @@ func (p *pool) earn(credit int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.credit = min(max(p.credit+float64(credit), 0), maxCredit)
-}
-
-// itemList is the list of a merged request.
-type itemList struct {
-	items    []string
-	spelling map[string]string // by name
-}
-
-// add takes all of a call's items or none. It refuses a name that is there in
-// another spelling, which may be another item and would fail in other words. It
-// keeps each call's items in their order, for a server that answers in that order.
-func (l *itemList) add(items []string, limit int) bool {
-	room, last := limit-len(l.items), -1
-	for _, item := range items {
-		if spelling, listed := l.spelling[nameOf(item)]; !listed {
-			room--
-		} else if at := slices.Index(l.items, item); spelling != item || at < last {
-			return false
-		} else {
-			last = at
-		}
-	}
-	if room < 0 {
-		return false
-	}
-	at := len(l.items)
-	for _, item := range slices.Backward(items) {
-		if _, listed := l.spelling[nameOf(item)]; listed {
-			at = slices.Index(l.items, item)
-		} else {
-			l.items, l.spelling[nameOf(item)] = slices.Insert(l.items, at, item), item
-		}
-	}
-	return true
 }

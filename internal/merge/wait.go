@@ -28,6 +28,7 @@ type wait struct {
 	done   <-chan struct{}
 	cancel context.CancelFunc // nil unless the wait can be claimed
 	ended  atomic.Bool
+	group  group
 
 	// These are under the pool's lock.
 	listed *list.Element
@@ -57,7 +58,7 @@ func (w *wait) block() {
 		return
 	}
 	claimable, cancel := context.WithCancel(w.Context)
-	w.done, w.cancel = claimable.Done(), cancel
+	w.done, w.cancel, w.group = claimable.Done(), cancel, group{c.key, rankOf(w.Context)}
 	w.pool.add(w, c.hasWaited)
 	c.hasWaited = true
 }
