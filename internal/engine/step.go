@@ -239,7 +239,7 @@ func (s *Step) learn(ctx context.Context, result any, err error) (verdict Verdic
 	if verdict = s.Policy.Judge(result, err); verdict.Throttle != nil {
 		return verdict, s.call.Throttled(ctx, verdict.Empty, verdict.Throttle)
 	}
-	if err == nil || ResponseOf(err) != nil {
+	if err == nil || ResponseOf(err) != nil { //nolint:bodyclose // the SDK has closed it
 		s.call.Admitted(ctx)
 	}
 	return verdict, nil

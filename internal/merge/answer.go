@@ -61,7 +61,7 @@ func (a *answer) cause(op *Operation) Cause {
 }
 
 // responseWith returns a response that shares nothing with the answer.
-func (a *answer) responseWith(body []byte) *http.Response {
+func (a *answer) responseWith(body []byte) *smithyhttp.Response {
 	r := *a.response
 	r.Header, r.Trailer, r.TransferEncoding = r.Header.Clone(), nil, nil
 	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
@@ -71,7 +71,7 @@ func (a *answer) responseWith(body []byte) *http.Response {
 	if r.Header.Get("Content-Length") != "" {
 		r.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	}
-	return &r
+	return &smithyhttp.Response{Response: &r}
 }
 
 func isChecksum(header string) bool {

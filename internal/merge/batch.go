@@ -2,9 +2,10 @@ package merge
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"time"
+
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 // The user's middleware may hold a call up on its way down, or let only a few
@@ -14,10 +15,10 @@ const senderTimeout, gatherTimeout = time.Second, 100 * time.Millisecond
 // outcome is how a call's part in a batch ends.
 type outcome struct {
 	next     nextStep
-	response *http.Response // if answered
-	others   int            // calls that the same request answered
-	party    *party         // the calls that wait again together, if any
-	admitted bool           // the server took the request, and did not throttle it
+	response *smithyhttp.Response // if answered
+	others   int                  // calls that the same request answered
+	party    *party               // the calls that wait again together, if any
+	admitted bool                 // the server took the request, and did not throttle it
 }
 
 type nextStep int

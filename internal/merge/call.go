@@ -230,7 +230,7 @@ func (c *Call) HandleDeserialize(ctx context.Context, in middleware.DeserializeI
 		return next.HandleDeserialize(ctx, in)
 	case result.next == answered:
 		result.response.Request = req.Build(ctx)
-		out.RawResponse = &smithyhttp.Response{Response: result.response}
+		out.RawResponse = result.response
 	default:
 		err = errUnanswered
 	}
