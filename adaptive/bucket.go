@@ -20,15 +20,20 @@ type Options struct {
 	// up to 1. It may come to less than one token. Zero means all of it.
 	Share float64
 
-	// Probe lets the rate climb past the limit while callers are waiting.
+	// Probe makes the limit a first guess instead of a ceiling: nothing waits
+	// until the server throttles.
 	Probe bool
 
 	// ThrottledAt, if positive, starts the bucket as if it had just been
 	// throttled while sending at that rate.
 	ThrottledAt float64
 
-	// Patience is how long the server may throttle every request before calls
-	// fail with a [StalledError]. Zero means 5 minutes.
+	// Expected, if positive, is the rate that a server with no known limit
+	// probably admits. The first cut starts from it.
+	Expected float64
+
+	// Patience is how long the server may throttle every attempt of a call, or
+	// every request, before calls fail with a [StalledError]. Zero means 5 minutes.
 	Patience time.Duration
 
 	// OnRateChange, if set, receives the new rate after each cut, and once the
@@ -37,8 +42,8 @@ type Options struct {
 }
 
 // Bucket mirrors one token bucket of a server. It never exceeds its limit, and
-// after a throttle it also keeps to the rate that it has measured. Waiters
-// leave in order and share one timer.
+// after a throttle it also keeps to the rate that it has measured. Waiters share
+// one timer. [Urgent] describes their order.
 //
 // A Bucket is safe for concurrent use and needs no closing.
 type Bucket struct {
@@ -46,32 +51,30 @@ type Bucket struct {
 	limit   Limit // after Share
 	born    time.Time
 
-	mu         sync.Mutex
-	now        time.Duration // since born, as of the last refill
-	quota      supply
-	learner    learner
-	held       float64 // promised to calls that still wait for another bucket
-	holds      int     // how many such calls
+	mu        sync.Mutex
+	now       time.Duration // since born, as of the last refill
+	quota     supply        // at the limit
+	pace      supply        // at the learned rate
+	held      float64       // promised to calls that still wait for another bucket
+	holds     int           // how many such calls
+	sent      float64       // tokens, in all
+	meter     meter
+	stats     Stats
+	coldSince time.Duration // when sending began after an idle time, or never
+
 	queue      waitqueue.Queue[turn]
 	wanted     float64 // by those in the queue
-	timer      *time.Timer
 	queueSince time.Duration
-	cold       bool
-	coldSince  time.Duration
-	slowed     bool // OnRateChange has yet to hear of a recovery
-	stats      Stats
+	timer      *time.Timer
+
+	feedback
 }
 
-// turn is what a waiting attempt asks for.
-type turn struct {
-	tokens float64
-	came   chan error // receives nil when the tokens are held for it
-}
-
-type waiter = waitqueue.Entry[turn]
+// never stands for the time of something that has not happened.
+const never = -time.Duration(1 << 62)
 
 // NewBucket returns a full bucket. The zero Limit means that none is known:
-// nothing waits until the first throttle, nor again after a long calm.
+// nothing waits until throttles pile up, nor again after a long calm.
 func NewBucket(limit Limit, optFns ...func(*Options)) (*Bucket, error) {
 	var o Options
 	for _, fn := range optFns {
@@ -83,18 +86,19 @@ func NewBucket(limit Limit, optFns ...func(*Options)) (*Bucket, error) {
 	o.Share, o.Patience = cmp.Or(o.Share, 1), cmp.Or(o.Patience, learn.DefaultPatience)
 
 	limit = Limit{Burst: limit.Burst * o.Share, Rate: limit.Rate * o.Share}
+	if o.Expected = cmp.Or(limit.Rate, o.Expected); o.Probe {
+		limit = Limit{}
+	}
 	capacity := limit.Burst - min(limit.Rate*learn.Margin.Seconds(), limit.Burst/2)
-	full := supply{level: capacity, capacity: capacity, rate: limit.Rate}
-
-	b := &Bucket{options: o, limit: limit, born: time.Now(), quota: full}
-	b.learner.known = limit.Rate
-	if o.Probe && limit.Rate > 0 {
-		b.quota = supply{}
-		b.learner.probeFrom(full)
+	b := &Bucket{
+		options: o, limit: limit, born: time.Now(), coldSince: never,
+		quota:    supply{level: capacity, capacity: capacity, rate: limit.Rate},
+		feedback: feedback{throttledAt: never, silentSince: never},
 	}
 	if o.ThrottledAt > 0 {
-		b.learner.firstCut(0, o.ThrottledAt)
-		b.slowed = true
+		b.learner.Start(o.ThrottledAt)
+		b.throttledAt, b.slowed = 0, true
+		b.followCurveLocked()
 	}
 	return b, nil
 }
@@ -105,6 +109,8 @@ func (o *Options) validate(limit Limit) error {
 		return fmt.Errorf("field Share is %v, want a fraction above 0, up to 1", o.Share)
 	case !(o.ThrottledAt >= 0 && o.ThrottledAt <= maxLimit):
 		return fmt.Errorf("field ThrottledAt is %v, want a number from 0 to %g", o.ThrottledAt, maxLimit)
+	case !(o.Expected >= 0 && o.Expected <= maxLimit):
+		return fmt.Errorf("field Expected is %v, want a number from 0 to %g", o.Expected, maxLimit)
 	case o.Patience < 0:
 		return fmt.Errorf("field Patience is %v, want zero or more", o.Patience)
 	case limit != Limit{}:
@@ -147,9 +153,9 @@ func (b *Bucket) Stats() Stats {
 	if stats.Waiting > 0 {
 		stats.Blocked += b.now - b.queueSince
 	}
-	stats.Rate = b.rateLocked()
-	stats.SendRate = b.learner.meter.rate()
-	stats.Throttling = b.learner.throttledWithin(b.now, learn.ThrottlingFor)
+	stats.Rate = b.reportedRateLocked()
+	stats.SendRate = b.meter.rate()
+	stats.Throttling = b.now-b.throttledAt < learn.ThrottlingFor
 	return stats
 }
 
@@ -159,10 +165,10 @@ func (b *Bucket) TryTake() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refillLocked()
-	if !b.freeLocked(1) || b.learner.throttledWithin(b.now, learn.ThrottlingFor) {
+	if !b.freeLocked(1) || b.now-b.throttledAt < learn.ThrottlingFor {
 		return false
 	}
-	b.spendLocked(1)
+	b.spendLocked(1, true)
 	return true
 }
 
@@ -172,11 +178,11 @@ func (b *Bucket) Drain() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refillLocked()
-	b.quota.level, b.learner.pace.level = min(b.quota.level, 0), min(b.learner.pace.level, 0)
+	b.quota.level, b.pace.level = min(b.quota.level, 0), min(b.pace.level, 0)
 }
 
 func (b *Bucket) rateLocked() float64 {
-	quota, pace := b.quota.rate, b.learner.pace.rate
+	quota, pace := b.quota.rate, b.pace.rate
 	if quota == 0 || pace == 0 {
 		return quota + pace
 	}
@@ -191,19 +197,15 @@ func (b *Bucket) refillLocked() {
 	seconds := float64(now-b.now) * (1 / float64(time.Second))
 	b.now = now
 	b.quota.fill(seconds)
-	b.learner.pace.fill(seconds)
-	b.learner.forgetIfCalm(now)
+	b.pace.fill(seconds)
+	if b.pace.rate > 0 && now-b.throttledAt >= learn.Calm {
+		b.forgetLocked()
+	}
 }
 
 // freeLocked tells whether a newcomer may have n tokens now.
 func (b *Bucket) freeLocked(n float64) bool {
-	return b.queue.Len() == 0 && b.quota.shortfall(n, b.held) == 0 && b.learner.pace.shortfall(n, b.held) == 0
-}
-
-// waitLocked is how long the first in the queue would wait for n tokens.
-func (b *Bucket) waitLocked(n float64) time.Duration {
-	pace := &b.learner.pace
-	return max(b.quota.timeFor(b.quota.shortfall(n, b.held)), pace.timeFor(pace.shortfall(n, b.held)))
+	return b.queue.Len() == 0 && b.quota.shortfall(n, b.held) == 0 && b.pace.shortfall(n, b.held) == 0
 }
 
 // staggerLocked gives an idle bucket that holds less than one token a random
@@ -215,89 +217,23 @@ func (b *Bucket) staggerLocked() {
 }
 
 // spendLocked takes the tokens of a request that leaves now.
-func (b *Bucket) spendLocked(n float64) receipt {
-	if b.stats.Attempts == 0 || b.now-b.learner.meter.last > learn.ColdAfter {
-		b.cold, b.coldSince = true, b.now
+func (b *Bucket) spendLocked(n float64, paced bool) receipt {
+	if b.stats.Attempts == 0 || b.now-b.meter.last > learn.ColdAfter {
+		b.coldSince = b.now
 	}
+	r := receipt{at: b.now, before: b.sent, tokens: n, cuts: b.learner.Cuts, paced: paced}
 	b.stats.Attempts++
+	b.sent += n
+	b.meter.add(b.now, n)
 
+	if paced {
+		b.pace.spend(n)
+	}
 	b.quota.spend(n)
 	if n > b.quota.capacity {
 		// The request needs the server's whole bucket, which leaves no room for
 		// the margin there. It goes into the gap before the next request.
 		b.quota.spend(min(b.quota.rate*learn.Margin.Seconds(), n/50))
 	}
-	return b.learner.sent(b.now, n)
-}
-
-// warmLocked handles the first answer after a cold start. The server's bucket
-// was full, and gained nothing, while connections were being opened.
-func (b *Bucket) warmLocked() {
-	b.cold = false
-	b.quota.spend(learn.ColdLoss(b.now-b.coldSince, b.quota.rate, b.quota.capacity))
-}
-
-// dispatchLocked holds tokens for the waiters whose turn has come, and sets the
-// timer for the next.
-func (b *Bucket) dispatchLocked() {
-	for b.queue.Len() > 0 {
-		w := b.queue.Next()
-		if wait := b.waitLocked(w.Value.tokens); wait > 0 {
-			b.wakeInLocked(wait, w.Value.tokens)
-			return
-		}
-		b.holdLocked(w.Value.tokens)
-		b.leaveLocked(w)
-		w.Value.came <- nil
-	}
-}
-
-func (b *Bucket) wakeInLocked(wait time.Duration, tokens float64) {
-	if b.held > 0 && (b.quota.blockedByHeld(tokens, b.held) || b.learner.pace.blockedByHeld(tokens, b.held)) {
-		return // time will not help; spending or releasing them dispatches again
-	}
-	if b.timer != nil {
-		b.timer.Reset(wait)
-		return
-	}
-	b.timer = time.AfterFunc(wait, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.refillLocked()
-		b.dispatchLocked()
-	})
-}
-
-func (b *Bucket) joinLocked(w *waiter) {
-	if b.queue.Len() == 0 {
-		b.queueSince = b.now
-	}
-	b.queue.Add(w)
-	b.wanted += w.Value.tokens
-	b.dispatchLocked()
-}
-
-func (b *Bucket) leaveLocked(w *waiter) {
-	b.queue.Remove(w)
-	if b.wanted -= w.Value.tokens; b.queue.Len() == 0 {
-		b.wanted = 0
-		b.stats.Blocked += b.now - b.queueSince
-		if b.timer != nil {
-			b.timer.Stop()
-		}
-	}
-}
-
-func (b *Bucket) holdLocked(n float64) {
-	b.held += n
-	b.holds++
-}
-
-// releaseLocked ends a hold on n tokens.
-func (b *Bucket) releaseLocked(n float64) {
-	b.held -= n
-	if b.holds--; b.holds == 0 {
-		b.held = 0 // a rounding error would block a large cost for good
-	}
-	b.dispatchLocked()
+	return r
 }

@@ -26,9 +26,15 @@ const maxCosts = 4
 //
 // The zero Call is ready. It is not safe for concurrent use.
 type Call struct {
+	// Operation names the kind of request. The kinds that wait for one bucket take turns.
+	Operation string
+
 	place    waitqueue.Place
 	waited   time.Duration
 	throttle error
+
+	// unpaced is set while an attempt ignores the learned pace.
+	unpaced bool
 
 	paid     int
 	buckets  [maxCosts]*Bucket
@@ -50,17 +56,17 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 	if b := c.buckets[0]; b != nil && c.place.Arrived.IsZero() { // the first attempt did not wait
 		c.place.Arrived = b.born.Add(c.receipts[0].at - 1) // ahead of those who had to wait then
 	}
-	c.paid = 0
+	c.paid, c.unpaced = 0, false
 	if len(costs) == 1 && ctx.Err() == nil && c.takeAtOnce(costs[0]) {
 		return nil
 	}
-	retry := !c.place.Arrived.IsZero()
-	if !retry {
+	if c.place.Arrived.IsZero() {
 		c.place.Arrived = time.Now()
 	}
+	c.place.Operation = c.Operation
 	for held := false; !held; {
 		var err error
-		if held, err = c.holdAll(ctx, costs, retry); err != nil {
+		if held, err = c.holdAll(ctx, costs); err != nil {
 			return err
 		}
 	}
@@ -68,7 +74,7 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 		b := cost.Bucket
 		b.mu.Lock()
 		b.refillLocked()
-		c.keep(b, b.spendLocked(cost.Tokens))
+		c.keep(b, b.spendLocked(cost.Tokens, !c.unpaced))
 		b.releaseLocked(cost.Tokens)
 		b.mu.Unlock()
 	}
@@ -77,16 +83,16 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 
 // holdAll sets aside every cost or none. It gives them up if a bucket was cut
 // while the call waited for a later one: that turn came at the old rate.
-func (c *Call) holdAll(ctx context.Context, costs []Cost, retry bool) (held bool, err error) {
-	var cuts [maxCosts]uint64
+func (c *Call) holdAll(ctx context.Context, costs []Cost) (held bool, err error) {
+	var cuts [maxCosts]float64
 	for i, cost := range costs {
-		if cuts[i], err = c.hold(ctx, cost, retry); err != nil {
+		if cuts[i], err = c.hold(ctx, cost); err != nil {
 			release(costs[:i])
 			return false, err
 		}
 	}
 	for i := range len(costs) - 1 {
-		if costs[i].Bucket.cuts() != cuts[i] {
+		if costs[i].Bucket.cuts() != cuts[i] && !c.unpaced {
 			release(costs)
 			return false, nil
 		}
@@ -118,7 +124,7 @@ func (c *Call) takeAtOnce(cost Cost) bool {
 	b.staggerLocked()
 	free := b.freeLocked(cost.Tokens)
 	if free {
-		c.keep(b, b.spendLocked(cost.Tokens))
+		c.keep(b, b.spendLocked(cost.Tokens, !c.unpaced))
 	}
 	b.mu.Unlock()
 	return free
@@ -129,84 +135,14 @@ func (c *Call) keep(b *Bucket, r receipt) {
 	c.paid++
 }
 
-// hold waits until the cost's tokens are set aside. They stay in the bucket,
-// and so block its refill as they do on the server, until they are spent. It
-// returns how often the bucket had been cut by then.
-func (c *Call) hold(ctx context.Context, cost Cost, retry bool) (cuts uint64, err error) {
-	b := cost.Bucket
-	if err := ctx.Err(); err != nil {
-		return 0, c.waitError(b, err, 0)
-	}
-	start := time.Now()
-	w, err := c.join(ctx, start, cost, retry)
-	if w == nil {
-		return b.cuts(), err
-	}
-
-	cancelled := false
-	select {
-	case err = <-w.Value.came:
-	case <-ctx.Done():
-		cancelled = true
-	}
-	end := time.Now()
-	c.waited += end.Sub(start)
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.refillLocked()
-	b.stats.Waited += end.Sub(start)
-	switch {
-	case !cancelled:
-		return b.learner.cuts, err
-	case w.Queued():
-		b.leaveLocked(w)
-		b.dispatchLocked()
-	case <-w.Value.came == nil: // its turn came at the same moment
-		b.releaseLocked(w.Value.tokens)
-	}
-	return 0, c.waitError(b, ctx.Err(), 0)
-}
-
-// join puts the call in the queue. It returns no waiter if the tokens were free, or
-// if the deadline cannot be met.
-func (c *Call) join(ctx context.Context, now time.Time, cost Cost, retry bool) (*waiter, error) {
-	b := cost.Bucket
-	deadline, hasDeadline := ctx.Deadline()
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.refillLocked()
-	b.staggerLocked()
-	if b.freeLocked(cost.Tokens) {
-		b.holdLocked(cost.Tokens)
-		return nil, nil
-	}
-
-	if hasDeadline {
-		// Only the quota counts: a learned rate may recover at any moment.
-		ahead := b.held
-		if !retry && c.waited == 0 { // an older call may go ahead of the whole queue
-			ahead += b.wanted
-		}
-		if needed := b.quota.timeFor(b.quota.shortfall(cost.Tokens, ahead)); needed > deadline.Sub(now) {
-			return nil, c.waitError(b, context.DeadlineExceeded, needed)
-		}
-	}
-	w := &waiter{Place: c.place, Value: turn{cost.Tokens, make(chan error, 1)}}
-	b.joinLocked(w)
-	c.place = w.Place
-	return w, nil
-}
-
 func (c *Call) waitError(b *Bucket, cause error, needed time.Duration) error {
 	return &WaitError{Bucket: b.options.Name, Waited: c.waited, Needed: needed, Err: cause, Throttle: c.throttle}
 }
 
-func (b *Bucket) cuts() uint64 {
+func (b *Bucket) cuts() float64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.learner.cuts
+	return b.learner.Cuts
 }
 
 func release(costs []Cost) {

@@ -50,7 +50,7 @@ func TestCallersInTheNextQueueFeelACut(t *testing.T) {
 		require.NoError(t, callers[99].Throttled(narrow, errThrottled))
 		rate := narrow.Stats().Rate
 		require.Less(t, rate, 90.0)
-		assert.InDelta(t, 2*rate-cutDebt, c.passedWithin(2*time.Second), 2)
+		assert.InDelta(t, 2*rate-1, c.passedWithin(2*time.Second), 2)
 		c.callers.Wait()
 		assert.True(t, slices.Equal(callers, c.passed), "they keep their order")
 	})

@@ -46,13 +46,13 @@ func (e *WaitError) Unwrap() []error {
 	return []error{e.Err, e.Throttle}
 }
 
-// StalledError reports that the server has throttled every request of a bucket
-// for longer than [Options.Patience].
+// StalledError reports that the server has throttled every attempt of a call,
+// or every request of a bucket, for longer than [Options.Patience].
 type StalledError struct {
 	// Bucket names the bucket.
 	Bucket string
 
-	// For is how long the server has admitted nothing.
+	// For is how long that has lasted.
 	For time.Duration
 
 	// Throttle is the server's latest refusal.

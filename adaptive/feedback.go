@@ -1,6 +1,34 @@
 package adaptive
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/evenkeel-go/evenkeel/internal/learn"
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
+)
+
+// receipt records when a request left.
+type receipt struct {
+	at     time.Duration
+	before float64 // tokens sent before it
+	tokens float64
+	cuts   float64
+	paced  bool
+}
+
+// feedback is what a bucket has learned from the server's answers.
+type feedback struct {
+	learner   learn.Learner
+	roundTrip waitqueue.RoundTrip
+	climbedAt time.Duration
+	pause     float64 // seconds, while the server admits nothing
+	slowed    bool    // OnRateChange has yet to hear of a recovery
+
+	// Every answer from silentSince to throttledAt has been a throttle.
+	silentSince, throttledAt time.Duration
+}
 
 // Admitted reports that the server did not throttle the attempt, whatever else
 // it answered.
@@ -9,37 +37,50 @@ func (c *Call) Admitted() {
 		b.admitted(c.receipts[i])
 	}
 	c.paid, c.throttle = 0, nil
+	c.place.Admitted()
 }
 
 // Throttled reports that the server refused the attempt with err because the
-// bucket empty had no tokens. That bucket slows down, or only counts the
-// throttle if the attempt did not pay it; the others learn nothing. It returns
-// a [*StalledError] when the call should give up.
+// bucket empty had no tokens. That bucket gets its tokens back, and slows down
+// if throttles pile up. If the attempt did not pay it, it only counts the
+// throttle. The others learn nothing. Throttled returns a [*StalledError] when
+// the call should give up.
 func (c *Call) Throttled(empty *Bucket, err error) error {
 	var r receipt
 	if i := slices.Index(c.buckets[:c.paid], empty); i >= 0 {
 		r = c.receipts[i]
 	}
 	c.paid, c.throttle = 0, err
+	repeat, lasted := c.place.Refused(c.waited, r.cuts)
 	if empty == nil {
 		return nil
 	}
-	return empty.throttled(r, err)
+	stalled := empty.throttled(r, repeat, c.place.Refusals() == 1, err)
+	if stalled == nil && lasted >= empty.options.Patience {
+		return &StalledError{Bucket: empty.options.Name, For: lasted, Throttle: err}
+	}
+	return stalled
 }
 
 func (b *Bucket) admitted(r receipt) {
 	b.mu.Lock()
 	b.refillLocked()
-	if b.cold {
-		b.warmLocked()
+	if b.coldSince != never {
+		b.quota.spend(learn.ColdLoss(b.now-b.coldSince, b.quota.rate, b.quota.capacity))
+		b.coldSince = never
 	}
-	b.learner.admitted(b.now, r, b.queue.Len() > 0)
+	b.roundTrip.Observe(b.now - r.at)
+	if b.pause > 0 && r.cuts == b.learner.Cuts {
+		b.pause, b.pace.level = 0, max(b.pace.level, 0)
+	}
+	b.silentSince = never
+	if b.pace.rate > 0 && r.cuts == b.learner.Cuts {
+		b.climbLocked(r.tokens)
+	}
 	b.dispatchLocked()
 	rate := b.rateLocked()
-	recovered := b.slowed && (rate == 0 || b.limit.Rate > 0 && rate >= b.limit.Rate)
-	if recovered {
-		b.slowed = false
-	}
+	recovered := b.slowed && rate >= b.limit.Rate && (rate == 0 || b.limit.Rate > 0)
+	b.slowed = b.slowed && !recovered
 	b.mu.Unlock()
 
 	if recovered {
@@ -47,31 +88,101 @@ func (b *Bucket) admitted(r receipt) {
 	}
 }
 
-func (b *Bucket) throttled(r receipt, err error) (stalled error) {
+// climbLocked raises the pace only while callers use it up. Above the limit, it
+// spends the burst that the server saved meanwhile.
+func (b *Bucket) climbLocked(tokens float64) {
+	seconds := (b.now - b.climbedAt).Seconds()
+	b.climbedAt = b.now
+	if l := &b.learner; l.Walked < l.Ramp || b.pace.level < tokens+b.pace.rate/10 && l.Pace < maxLimit {
+		l.Climb(tokens, seconds)
+		b.followCurveLocked()
+	}
+}
+
+func (b *Bucket) followCurveLocked() {
+	b.pace.rate, b.pace.capacity = b.learner.Pace, max(b.learner.Pace*learn.SavedSeconds, 1)
+}
+
+func (b *Bucket) forgetLocked() {
+	// A slow bucket is not calm merely because it has sent nothing.
+	if b.now-b.throttledAt >= b.pace.timeFor(4) {
+		b.learner.Curve, b.pace, b.pause = learn.Curve{}, supply{}, 0
+	}
+}
+
+// reportedRateLocked shows the trickle of requests that an outage gets.
+func (b *Bucket) reportedRateLocked() float64 {
+	if b.pause > 0 {
+		return min(b.rateLocked(), 1/b.pause)
+	}
+	return b.rateLocked()
+}
+
+func (b *Bucket) throttled(r receipt, repeat, first bool, err error) (stalled error) {
 	b.mu.Lock()
 	b.refillLocked()
 	b.stats.Throttles++
-	cut := b.learner.throttled(b.now, r, b.quota.spent())
-	if cut {
-		b.quota.level = min(b.quota.level, 0)
-		b.slowed = true
+	if b.silentSince == never || b.now-b.throttledAt >= max(learn.Calm, b.quota.timeFor(4), b.pace.timeFor(4)) {
+		b.silentSince = b.now
 	}
-	if refused := b.learner.refusedFor(b.now); refused >= b.options.Patience {
-		stalled = &StalledError{Bucket: b.options.Name, For: refused, Throttle: err}
-		for b.queue.Len() > 0 {
-			w := b.queue.Next()
+	b.throttledAt = b.now
+	silence := b.now - b.silentSince
+
+	cut := r.tokens > 0 && b.learnLocked(r, repeat)
+	announce := cut && (b.pause == 0 || !b.slowed)
+	b.slowed = b.slowed || cut
+	if silence >= b.options.Patience {
+		stalled = &StalledError{Bucket: b.options.Name, For: silence, Throttle: err}
+		b.stallLocked(stalled, first)
+	}
+	b.dispatchLocked()
+	rate := b.reportedRateLocked()
+	b.mu.Unlock()
+
+	if announce {
+		b.announce(rate)
+	}
+	return stalled
+}
+
+// learnLocked tells whether the refusal cut the pace.
+func (b *Bucket) learnLocked(r receipt, repeat bool) bool {
+	b.quota.refund(r.tokens)
+	if r.paced && r.cuts == b.learner.Cuts {
+		b.pace.refund(r.tokens)
+	}
+	most := b.meter.rate()
+	guess := min(most, cmp.Or(b.options.Expected, most))
+	if b.limit.Rate > 0 {
+		most, guess = guess, learn.FirstGuess(guess, b.quota.level, b.quota.capacity)
+	}
+	cut, rest := b.learner.Refused(learn.Refusal{
+		Request: learn.Request{At: r.at.Seconds(), Before: r.before, Tokens: r.tokens, Cuts: r.cuts},
+		Now:     b.now.Seconds(), Sent: b.sent, Repeat: repeat || !r.paced, Guess: guess, Most: most,
+		Silence: (b.now - b.silentSince).Seconds(), RoundTrip: cmp.Or(b.roundTrip.Mean, b.now-r.at).Seconds(),
+	})
+	if cut {
+		if b.pace.rate > b.quota.rate && b.learner.Orderliness() == 1 { // the saved burst is spent
+			b.quota.level = min(b.quota.level, 0)
+		}
+		b.pace.level, b.climbedAt, b.pause = -rest, b.now, 0
+		if b.learner.Outage {
+			b.pause = (rest + r.tokens) / b.learner.Pace
+		}
+	}
+	b.followCurveLocked()
+	return cut
+}
+
+// stallLocked ends the waits that are hopeless: all of them, once even a new call
+// has been refused.
+func (b *Bucket) stallLocked(stalled error, everyone bool) {
+	for w := range b.queue.All() {
+		if everyone || w.SharesStall(b.options.Patience) {
 			b.leaveLocked(w)
 			w.Value.came <- stalled
 		}
 	}
-	b.dispatchLocked()
-	rate := b.rateLocked()
-	b.mu.Unlock()
-
-	if cut {
-		b.announce(rate)
-	}
-	return stalled
 }
 
 func (b *Bucket) announce(rate float64) {

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/evenkeel-go/evenkeel/internal/learn"
 )
 
 func TestWaitersInTheQueueFeelACut(t *testing.T) {
@@ -18,7 +20,7 @@ func TestWaitersInTheQueueFeelACut(t *testing.T) {
 		require.NoError(t, callers[19].Throttled(b, errThrottled))
 		rate := b.Stats().Rate
 		require.Less(t, rate, 18.0)
-		assert.InDelta(t, 5*rate-cutDebt, c.passedWithin(5*time.Second), 2)
+		assert.InDelta(t, 5*rate-1, c.passedWithin(5*time.Second), 2)
 		c.callers.Wait()
 	})
 }
@@ -44,7 +46,7 @@ func TestFiftyThrottlesMakeOneCutAndTheRateRecovers(t *testing.T) {
 				assert.EqualValues(t, 50, b.Stats().Throttles)
 				assert.True(t, b.Stats().Throttling)
 
-				for time.Since(c.start) < 2*calm {
+				for time.Since(c.start) < 2*learn.Calm {
 					call := send(t, Cost{b, 1})
 					time.Sleep(100 * time.Millisecond)
 					call.Admitted()

@@ -10,42 +10,44 @@ type supply struct {
 // slack absorbs rounding, so that a timer never fires a hair too early.
 const slack = 1e-9
 
-func (t *supply) fill(seconds float64) {
-	if t.level += seconds * t.rate; t.level > t.capacity { // cheaper than min, which allows for NaN
-		t.level = t.capacity
+func (s *supply) fill(seconds float64) {
+	if s.level += seconds * s.rate; s.level > s.capacity { // cheaper than min, which allows for NaN
+		s.level = s.capacity
 	}
 }
 
 // shortfall is how many tokens are missing for a cost of n, with held tokens
 // promised to others. A cost above the capacity leaves from a full supply, and
 // puts it in debt.
-func (t *supply) shortfall(n, held float64) float64 {
-	if t.rate == 0 {
+func (s *supply) shortfall(n, held float64) float64 {
+	if s.rate == 0 {
 		return 0
 	}
-	if missing := min(n, t.capacity) + held - t.level; missing > slack {
+	if missing := min(n, s.capacity) + held - s.level; missing > slack {
 		return missing
 	}
 	return 0
 }
 
 // blockedByHeld tells whether even a full supply has too little beside held.
-func (t *supply) blockedByHeld(n, held float64) bool {
-	return t.rate > 0 && min(n, t.capacity)+held > t.capacity+slack
+func (s *supply) blockedByHeld(n, held float64) bool {
+	return s.rate > 0 && min(n, s.capacity)+held > s.capacity+slack
 }
 
 // timeFor is how long the supply takes to gain the tokens, rounded up.
-func (t *supply) timeFor(tokens float64) time.Duration {
-	if tokens <= 0 || t.rate == 0 {
+func (s *supply) timeFor(tokens float64) time.Duration {
+	if tokens <= 0 || s.rate == 0 {
 		return 0
 	}
 	const longest = 1e9 // seconds; keeps the conversion from overflowing
-	return time.Duration(min(tokens/t.rate, longest)*float64(time.Second)) + 1
+	return time.Duration(min(tokens/s.rate, longest)*float64(time.Second)) + 1
 }
 
-func (t *supply) spend(n float64) {
-	if t.rate > 0 {
-		t.level -= n
+func (s *supply) refund(n float64) { s.level = min(s.level+n, s.capacity) }
+
+func (s *supply) spend(n float64) {
+	if s.rate > 0 {
+		s.level -= n
 	}
 }
 
@@ -72,12 +74,4 @@ func (m *meter) add(now time.Duration, n float64) {
 func (m *meter) rate() float64 {
 	const shortestSpan = 50 * time.Millisecond
 	return (m.older + m.count) / max(m.last-m.olderStart, shortestSpan).Seconds()
-}
-
-// spent is the part of the capacity that is used up: all of it, if there is none.
-func (t *supply) spent() float64 {
-	if t.capacity == 0 {
-		return 1
-	}
-	return 1 - t.level/t.capacity
 }

@@ -119,7 +119,7 @@ func (q *queue) request(f *pending) *Request {
 	q.feedback, q.urgent = [maxCosts]Feedback{}, false
 	// Grants go to whoever is next when they arrive, so all are for one cost.
 	if f.asked = q.waiters.Len() > 0; f.asked {
-		f.each = q.waiters.Next().Value.tokens
+		f.each = q.waiters.Next(time.Time{}).Value.tokens
 		r.Wants = slices.Repeat([][]float64{f.each[:len(q.buckets)]}, min(q.waiters.Len(), maxBatch))
 	}
 	return &r
@@ -169,8 +169,8 @@ func (q *queue) grantLocked(now time.Time, each amounts, delays []float64) {
 		if delay > 0 {
 			o.blame = q.buckets[slowest]
 		}
-		if q.waiters.Len() > 0 && q.waiters.Next().Value.tokens == each {
-			q.endLocked(q.waiters.Next(), o)
+		if q.waiters.Len() > 0 && q.waiters.Next(time.Time{}).Value.tokens == each {
+			q.endLocked(q.waiters.Next(time.Time{}), o)
 		} else {
 			q.refundLocked(each, 1)
 		}
@@ -200,7 +200,7 @@ func (q *queue) failLocked(now time.Time, cause error) (announcements []func()) 
 	q.feedback, q.coldSince = [maxCosts]Feedback{}, [maxCosts]time.Time{}
 	q.next, q.urgent = now.Add(q.retry.NextBackOff()), false
 	for q.waiters.Len() > 0 {
-		q.endLocked(q.waiters.Next(), outcome{away: true})
+		q.endLocked(q.waiters.Next(time.Time{}), outcome{away: true})
 	}
 	return announcements
 }

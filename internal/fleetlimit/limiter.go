@@ -57,7 +57,7 @@ func (l *Limiter) NewBucket(o Options) *Bucket {
 	var err error
 	b.local, err = adaptive.NewBucket(o.Limit, func(a *adaptive.Options) {
 		a.Name, a.Share, a.OnRateChange = b.Name(), share/float64(max(l.Workers, 1)), b.logRate
-		a.Probe, a.Patience, a.ThrottledAt = l.Probe, l.Patience, o.ThrottledAt
+		a.Probe, a.Patience, a.Expected = l.Probe, l.Patience, cmp.Or(o.Expected.Rate, o.ThrottledAt)
 	})
 	if err != nil {
 		panic("evenkeel: a limit was used without being validated: " + err.Error())

@@ -270,7 +270,7 @@ func (q *queue) sweepLocked(now time.Time) {
 	}
 	q.swept = now
 	var ahead amounts
-	for _, w := range slices.SortedFunc(q.waiters.All(), func(a, b *waiter) int { return a.Compare(b.Place) }) {
+	for _, w := range slices.SortedFunc(q.waiters.All(), func(a, b *waiter) int { return a.Arrived.Compare(b.Arrived) }) {
 		if err := q.refusalLocked(now, w, ahead); err != nil {
 			q.endLocked(w, outcome{err: err})
 			continue

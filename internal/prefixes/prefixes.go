@@ -145,7 +145,10 @@ func (f *folders) find(key string) *engine.Bucket {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.retireLocked(func(l folderLimit) bool { return l.Stats().Rate == 0 })
+	f.retireLocked(func(l folderLimit) bool {
+		stats := l.Stats()
+		return stats.Rate == 0 && stats.Throttles > 0 && !stats.Throttling
+	})
 	return f.findLocked(folderOf(key))
 }
 

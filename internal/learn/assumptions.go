@@ -1,4 +1,3 @@
-// Package learn holds what local and shared token buckets assume about servers.
 package learn
 
 import "time"
@@ -15,9 +14,22 @@ const (
 	// open connections first.
 	ColdAfter = 10 * time.Second
 
+	// Calm is the time without a throttle after which the learned pace is dropped.
+	Calm = 30 * time.Second
+
+	// SavedSeconds is how much of the learned pace idle callers may save up. The
+	// server probably saves too, and a wrong guess costs only throttles.
+	SavedSeconds = 10
+
 	// ThrottlingFor is how long after a throttle the server counts as throttling.
 	ThrottlingFor = 10 * time.Second
 )
+
+// FirstGuess returns where a first estimate starts, for a bucket with a known
+// limit. A throttle that comes early in the burst shows that others spend it too.
+func FirstGuess(rate, level, capacity float64) float64 {
+	return rate * min(max(1-level/capacity, 0.1), 1)
+}
 
 // ColdLoss is the refill that a server's full bucket lost while the first
 // requests after an idle time took so long to be answered.
