@@ -61,6 +61,23 @@ func TestARefreshOfExpiredCredentialsWaits(t *testing.T) {
 	})
 }
 
+func TestAThrottledEarlyRefreshFailsNoCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const early = 50 * time.Minute // of the hour that the credentials last
+		j := newJob(t, throttleRoles(early, early+time.Minute))
+		get := getParameter(assumeRole(j.cfg))
+		run(t, 1, 1, get)
+		time.Sleep(early)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		assert.NoError(t, get(ctx))
+		time.Sleep(2 * time.Minute)
+		paid := j.bucket(t, "signed requests")
+		assert.Positive(t, paid.Throttles)
+		assert.EqualValues(t, 2, paid.Calls-paid.Throttles, "the refresh ends by itself")
+	})
+}
+
 func TestEndlessThrottlingOfARoleEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		j := newJob(t, throttleRoles(0, 24*time.Hour), func(o *evenkeel.Options) { o.Patience = time.Minute })

@@ -39,8 +39,7 @@ func (s *Step) Account(ctx context.Context) (account string) {
 	switch provider := provider.(type) {
 	case nil:
 	case *aws.CredentialsCache:
-		creds, _ := provider.Retrieve(ctx) // signing reports the failure, in the SDK's words
-		account = creds.AccountID
+		account = cachedAccount(ctx, provider)
 	default:
 		s.signer = c.signers.Get(sdkshim.IdentityOf(provider), func() *signer { return &signer{asking: make(chan struct{}, 1)} })
 		account = s.signer.account(ctx, provider)
