@@ -1,4 +1,4 @@
-// Package bounded provides a concurrent map that never outgrows its limit.
+// Package bounded provides a concurrent map that forgets what is not in use.
 package bounded
 
 import (
@@ -7,7 +7,8 @@ import (
 )
 
 // Map makes values on demand. When it is full, a new key evicts one that has
-// not been used lately.
+// not been used lately. A value with a method InUse() bool stays while that is
+// true, even past the limit. The method runs under the map's lock.
 type Map[K comparable, V any] struct {
 	limit int
 
@@ -17,12 +18,15 @@ type Map[K comparable, V any] struct {
 	hand    int
 }
 
+// mostKept is how many values in use one search passes over before the map grows.
+const mostKept = 32
+
 type entry[V any] struct {
 	value V
 	used  atomic.Bool
 }
 
-// NewMap returns a map of at most limit entries.
+// NewMap returns a map that is full at limit entries.
 func NewMap[K comparable, V any](limit int) *Map[K, V] {
 	return &Map[K, V]{limit: limit, entries: map[K]*entry[V]{}}
 }
@@ -58,16 +62,27 @@ func (m *Map[K, V]) Find(key K) (value V, ok bool) {
 }
 
 func (m *Map[K, V]) admitLocked(key K) {
-	if len(m.clock) < m.limit {
-		m.clock = append(m.clock, key)
-		return
+	for kept := 0; len(m.clock) >= m.limit && kept < mostKept; {
+		m.hand %= len(m.clock)
+		e := m.entries[m.clock[m.hand]]
+		if e.used.Swap(false) {
+			m.hand++
+			continue
+		}
+		if v, ok := any(e.value).(interface{ InUse() bool }); ok && v.InUse() {
+			m.hand, kept = m.hand+1, kept+1
+			continue
+		}
+		delete(m.entries, m.clock[m.hand])
+		last := len(m.clock) - 1
+		if last < m.limit {
+			m.clock[m.hand] = key
+			m.hand++
+			return
+		}
+		m.clock[m.hand], m.clock = m.clock[last], m.clock[:last] // back towards the limit
 	}
-	for m.entries[m.clock[m.hand]].used.Swap(false) {
-		m.hand = (m.hand + 1) % m.limit
-	}
-	delete(m.entries, m.clock[m.hand])
-	m.clock[m.hand] = key
-	m.hand = (m.hand + 1) % m.limit
+	m.clock = append(m.clock, key)
 }
 
 // Snapshot returns a copy of the contents.

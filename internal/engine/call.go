@@ -22,6 +22,9 @@ type Call struct {
 	// Metrics may be nil.
 	Metrics *Metrics
 
+	// Operation is as in adaptive.Call.
+	Operation string
+
 	limited   fleetlimit.Call
 	paid      [quota.MaxPerOperation]*Bucket
 	throttles int
@@ -47,6 +50,7 @@ func (c *Call) wait(ctx, until context.Context, costs []Cost) error {
 	first, before := costs[0].Bucket, c.Waited()
 	_, span := tracing.StartSpan(ctx, "evenkeel.Wait")
 	defer span.End()
+	c.limited.Operation = c.Operation
 	err := c.limited.Wait(until, limited...)
 	if waited := c.Waited() - before; waited > 0 {
 		span.SetProperty("evenkeel.bucket", first.label())

@@ -110,7 +110,9 @@ type attempts struct {
 func (*Step) ID() string { return stepID }
 
 // Restart prepares for another pass through the retry loop.
-func (s *Step) Restart() { s.attempts = attempts{call: Call{Metrics: s.client.Metrics()}} }
+func (s *Step) Restart() {
+	s.attempts = attempts{call: Call{Metrics: s.client.Metrics(), Operation: s.stack.ID()}}
+}
 
 // LastChance tells whether the call ends if the running attempt fails.
 func (s *Step) LastChance(req *smithyhttp.Request) bool {

@@ -83,6 +83,12 @@ func (b *Bucket) Stats() adaptive.Stats {
 	return b.local.Stats()
 }
 
+// InUse keeps a bucket in a bounded.Map while calls wait for it or the server throttles it.
+func (b *Bucket) InUse() bool {
+	stats := b.Stats()
+	return stats.Waiting > 0 || stats.Throttling
+}
+
 // TryTake takes one token for an optional request. It never waits.
 func (b *Bucket) TryTake() bool {
 	if b.shared != nil {
@@ -99,6 +105,8 @@ type Cost struct {
 
 // Call is an [adaptive.Call] for buckets of both kinds. The zero Call is ready.
 type Call struct {
+	Operation string
+
 	local  adaptive.Call
 	shared *sharedCall // nil until the call meets a shared bucket
 }
@@ -122,6 +130,7 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 			shared = append(shared, cost)
 		}
 	}
+	c.local.Operation = c.Operation
 	err := c.local.Wait(ctx, local...)
 	if c.shared == nil && len(shared) == 0 {
 		return err

@@ -10,11 +10,11 @@ import (
 
 	"github.com/evenkeel-go/evenkeel/internal/bounded"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 const (
-	// maxPools allows for some hundreds of accounts and regions. A pool that is
-	// forgotten loses nothing but its calls' chance to merge with later ones.
+	// maxPools allows for some hundreds of accounts and regions.
 	maxPools = 4000
 
 	// maxSeats bounds a batch whose calls ask for the same items.
@@ -71,11 +71,12 @@ type group struct {
 }
 
 // ranks is how many values rankOf has.
-const ranks = 2
+const ranks = 2 * int(waitqueue.Background-waitqueue.Urgent+1)
 
 // rankOf is lower for a call that the queue may serve first. Were a batch filled
 // by age alone, a backlog would ride on every token that such calls are given.
-func rankOf(ctx context.Context) (rank int) {
+func rankOf(ctx context.Context) int {
+	rank := 2 * int(waitqueue.PriorityOf(ctx)-waitqueue.Urgent)
 	if _, hasDeadline := ctx.Deadline(); !hasDeadline {
 		rank++
 	}
@@ -93,6 +94,9 @@ type pool struct {
 	groups map[group]*list.List // of *wait, oldest first; none is empty
 	credit float64
 }
+
+// InUse keeps the pool in its Merger while calls are blocked.
+func (p *pool) InUse() bool { return p.blocked.Load() > 0 }
 
 // add makes a wait claimable. A call that has waited before goes first.
 func (p *pool) add(w *wait, again bool) {

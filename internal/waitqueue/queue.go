@@ -32,6 +32,12 @@ func WithPriority(ctx context.Context, p Priority) context.Context {
 	return context.WithValue(ctx, priorityKey{}, p)
 }
 
+// PriorityOf returns the priority of a context's calls.
+func PriorityOf(ctx context.Context) Priority {
+	p, _ := ctx.Value(priorityKey{}).(Priority)
+	return p
+}
+
 // Entry is one waiting attempt.
 type Entry[T any] struct {
 	Place
@@ -47,7 +53,7 @@ type Entry[T any] struct {
 func NewEntry[T any](ctx context.Context, place Place, value T) *Entry[T] {
 	e := &Entry[T]{Place: place, Value: value}
 	e.Deadline, _ = ctx.Deadline()
-	if e.priority, _ = ctx.Value(priorityKey{}).(Priority); place.refusals > 1 {
+	if e.priority = PriorityOf(ctx); place.refusals > 1 {
 		e.priority = min(e.priority+1, Background)
 	}
 	return e
