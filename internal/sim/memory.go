@@ -66,7 +66,7 @@ func (s *Server) tracedLookup(trace *httptrace.ClientTrace) []netip.Addr {
 }
 
 func (s *Server) connectMemory(remote netip.AddrPort) (net.Conn, error) {
-	client, server := newPipe(&net.TCPAddr{IP: firstAddress.AsSlice()}, net.TCPAddrFromAddrPort(remote))
+	client, server := newPipe(&net.TCPAddr{IP: firstAddress.AsSlice()}, net.TCPAddrFromAddrPort(remote), s.options.Link)
 	if accepted, err := s.accept(server); err == nil {
 		// net/http notices a departed client only once the request body is read.
 		client.onClose = accepted.cancel

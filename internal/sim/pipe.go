@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"net"
 	"os"
@@ -19,6 +20,12 @@ type stream struct {
 	changed        sync.Cond
 	buffer         bytes.Buffer
 	reader, writer streamEnd
+	capacity       int
+
+	// With a link, the buffer is the sender's, and a piece of it must cross to be read.
+	direction *direction
+	piece     int
+	arrival   time.Time
 }
 
 type streamEnd struct {
@@ -36,8 +43,11 @@ func (e *streamEnd) err() error {
 	return nil
 }
 
-func newStream() *stream {
-	s := &stream{}
+func newStream(d *direction) *stream {
+	s := &stream{capacity: pipeCapacity, direction: d}
+	if d != nil {
+		s.capacity = cmp.Or(d.link.Buffer, pipeCapacity)
+	}
 	s.changed.L = &s.mu
 	return s
 }
@@ -64,8 +74,8 @@ type pipeConn struct {
 	onClose       func()
 }
 
-func newPipe(clientAddr, serverAddr *net.TCPAddr) (client, server *pipeConn) {
-	up, down := newStream(), newStream()
+func newPipe(clientAddr, serverAddr *net.TCPAddr, link *Link) (client, server *pipeConn) {
+	up, down := newStream(link.direction(0)), newStream(link.direction(1))
 	return &pipeConn{in: down, out: up, local: clientAddr, remote: serverAddr},
 		&pipeConn{in: up, out: down, local: serverAddr, remote: clientAddr}
 }
@@ -75,16 +85,31 @@ func (c *pipeConn) Read(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
+		wake := s.reader.deadline
 		switch err := s.reader.err(); {
 		case err != nil:
 			return 0, c.opError("read", err)
+		case s.direction != nil && s.buffer.Len() > 0 && len(p) > 0:
+			if s.piece == 0 {
+				s.piece, s.arrival = s.direction.carry(s.buffer.Len())
+			}
+			if !time.Now().Before(s.arrival) {
+				n, _ := s.buffer.Read(p[:min(len(p), s.piece)])
+				if s.piece -= n; s.buffer.Len() <= s.capacity*2/3 {
+					s.changed.Broadcast()
+				}
+				return n, nil
+			}
+			if wake.IsZero() || s.arrival.Before(wake) {
+				wake = s.arrival
+			}
 		case s.buffer.Len() > 0 || len(p) == 0:
 			s.changed.Broadcast()
 			return s.buffer.Read(p)
 		case s.writer.closed:
 			return 0, io.EOF
 		}
-		s.waitLocked(s.reader.deadline)
+		s.waitLocked(wake)
 	}
 }
 
@@ -92,14 +117,16 @@ func (c *pipeConn) Write(p []byte) (int, error) {
 	s := c.out
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for written := 0; ; {
+	for written, blocked := 0, false; ; blocked = true {
 		if err := s.writer.err(); err != nil {
 			return written, c.opError("write", err)
 		}
 		if s.reader.closed {
 			return written, c.opError("write", syscall.EPIPE)
 		}
-		if n := min(len(p)-written, pipeCapacity-s.buffer.Len()); n > 0 {
+		// As on Linux, a writer that has blocked goes on only when a third of the buffer is free.
+		asleep := blocked && s.direction != nil && s.buffer.Len() > s.capacity*2/3
+		if n := min(len(p)-written, s.capacity-s.buffer.Len()); n > 0 && !asleep {
 			s.buffer.Write(p[written : written+n])
 			written += n
 			s.changed.Broadcast()

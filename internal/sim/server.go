@@ -42,6 +42,8 @@ type ServerOptions struct {
 	HTTP2 bool
 	// PlainHTTP turns TLS off.
 	PlainHTTP bool
+	// Link, if set, limits a server in memory.
+	Link *Link
 }
 
 // Server serves one handler at several addresses behind one host name.
