@@ -25,6 +25,7 @@ func (m *Middleware) Apply(serviceID string, options any) {
 		return
 	}
 	management := &engine.TableService{Service: m.service, Table: services.Table(restServiceID), IsThrottle: isManagementThrottle}
+	management.IsCollision = isConcurrentModification
 	management.Variant = func(operation string, input any) string {
 		switch operation {
 		case "CreateRestApi", "ImportRestApi":
@@ -39,6 +40,12 @@ func (m *Middleware) Apply(serviceID string, options any) {
 		return operation
 	}
 	management.Apply(options)
+}
+
+// isConcurrentModification leaves out the same code's other meaning, that a name is taken.
+func isConcurrentModification(err error) bool {
+	api, ok := errors.AsType[smithy.APIError](err)
+	return ok && api.ErrorCode() == "ConflictException" && strings.Contains(strings.ToLower(api.ErrorMessage()), "concurrent modification")
 }
 
 func isManagementThrottle(err error) bool {

@@ -146,3 +146,21 @@ func TestNoServiceClientIsLinked(t *testing.T) {
 	assert.Contains(t, string(deps), "aws-sdk-go-v2/aws/signer/v4")
 	assert.NotContains(t, string(deps), "aws-sdk-go-v2/service/")
 }
+
+func TestOnlyAConflictWithAnotherChangeIsRetried(t *testing.T) {
+	for message, want := range map[string]int64{
+		"Unable to complete operation due to concurrent modification. Please try again later.": 25,
+		"Stage already exists": 1,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var requests atomic.Int64
+			_, v1, _ := managementAPI(t, func(http.Header, *http.Request) *sim.APIError {
+				requests.Add(1)
+				return &sim.APIError{Status: http.StatusConflict, Code: "ConflictException", Message: message}
+			})
+			_, err := v1.DeleteStage(t.Context(), &apigateway.DeleteStageInput{RestApiId: aws.String("a"), StageName: aws.String("s")})
+			require.ErrorAs(t, err, new(*types.ConflictException))
+			assert.Equal(t, want, requests.Load())
+		})
+	}
+}

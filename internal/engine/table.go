@@ -23,6 +23,9 @@ type TableService struct {
 	// IsThrottle tells whether an error means that calls come too fast.
 	IsThrottle func(error) bool
 
+	// IsCollision, if set, finds clashes with other calls that the table's BusyCodes cannot tell.
+	IsCollision func(error) bool
+
 	// Variant, if set, returns the name under which the table lists a call.
 	Variant func(operation string, input any) string
 }
@@ -98,7 +101,7 @@ func (c *tableCall) Judge(_ any, err error) Verdict {
 		return Verdict{Collision: true}
 	}
 	if !c.service.IsThrottle(err) {
-		return Verdict{}
+		return Verdict{Collision: c.service.IsCollision != nil && c.service.IsCollision(err)}
 	}
 	return Verdict{Throttle: err, Empty: c.emptiest(), RetryAfter: RetryAfter(ResponseOf(err))} //nolint:bodyclose // the SDK has closed it
 }
