@@ -28,6 +28,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/apigwclient"
 	"github.com/evenkeel-go/evenkeel/ecsclient"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 	"github.com/evenkeel-go/evenkeel/internal/services"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/middleware"
@@ -98,7 +99,7 @@ func Install(cfg *aws.Config, optFns ...func(*Options)) (*Keel, error) {
 }
 
 func newKeel(region string, optFns []func(*Options)) (k *Keel, err error) {
-	o := Options{ECS: ecsclient.Settings{Limits: map[string]adaptive.Limit{}}, S3: s3client.Settings{KMSRates: map[string]float64{}}}
+	o := Options{ECS: ecsclient.Settings{Limits: map[string]adaptive.Limit{}}, S3: s3client.Settings{KMSRates: map[string]float64{}, KMSGroups: map[string]string{}}}
 	o.APIGateway.Region = region
 	k = &Keel{included: new(sync.Map)}
 	k.engine, err = engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) {
@@ -151,6 +152,10 @@ func (k *Keel) Join(cfg *aws.Config) error {
 func (k *Keel) Apply(serviceID string, options any) {
 	if o, ok := options.(*s3.Options); ok {
 		k.s3.Apply(o)
+		return
+	}
+	if _, ok := sdkshim.HooksOf(options); !ok && (serviceID == s3.ServiceID || services.Table(serviceID) != nil) {
+		k.engine.Service(serviceID).Note("Apply was given something other than a pointer to a client's Options, so that client is not protected.")
 		return
 	}
 	if engine.IsClaimed(options) {

@@ -189,3 +189,12 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		}
 	}
 }
+
+func TestApplyOfOptionsByValueIsNoted(t *testing.T) {
+	for serviceID, options := range map[string]any{s3.ServiceID: s3.Options{}, ecs.ServiceID: ecs.Options{}} {
+		keel, err := evenkeel.Install(new(aws.Config))
+		require.NoError(t, err)
+		keel.Apply(serviceID, options)
+		assert.Contains(t, keel.Report().String(), "pointer to a client's Options")
+	}
+}

@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"internal/fleetlimit"},
 	{"adaptive"},
 	{"hedging", "report", "internal/learn", "internal/waitqueue", "internal/fresh", "internal/routes", "internal/throughput"},
-	{"internal/bounded"},
+	{"internal/bounded", "internal/race"},
 }
 
 func layerOf(pkg string) int {

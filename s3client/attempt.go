@@ -1,22 +1,27 @@
 package s3client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/smithy-go/middleware"
+	"github.com/aws/smithy-go/tracing"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/hedging"
+	"github.com/evenkeel-go/evenkeel/internal/download"
 	"github.com/evenkeel-go/evenkeel/internal/fresh"
+	"github.com/evenkeel-go/evenkeel/internal/race"
 )
 
-// attempt is one turn of the SDK's retry loop. Its requests share one signature.
+// attempt is one turn of the SDK's retry loop: a race between requests that share
+// one signature. Only Due changes it during the race, which orders that before any read.
 type attempt struct {
 	call   *call
 	ctx    context.Context
@@ -24,52 +29,127 @@ type attempt struct {
 	next   middleware.DeserializeHandler
 	class  *class
 
-	bodyCopy []byte // of a hedged write
 	original request
+	requests [race.MostRequests]*request // the original, then hedges and repeats
+	count    int
 	hedges   hedges
+
+	bodyCopy []byte  // of a hedged write
+	upload   *upload // nil unless the caller's body is being sent
+
+	heardAfter atomic.Int64 // from the original's start to the latest sign of life
+	cut        *cutError    // once set, it enters the race and wins it
 }
 
 func (a *attempt) run() reply {
 	c := a.call
-	a.original.fresh, a.original.avoid = c.history.needsFresh, c.history.avoid
-
 	hedgedWrite := a.reserveBodyCopy()
-	hedged := c.hedging && c.op.kind.reads() || hedgedWrite
-	size := c.op.size
-	if c.op.kind.uploads() {
-		size = a.bodySize()
-	}
-	a.class = c.shared.classes.get(classKey{a.signed.URL.Host, c.name, sizeClassOf(size), c.op.fixedSize, hedged})
+	a.hedges.wanted = c.hedging && c.op.kind.hedged() || hedgedWrite
+	a.class = c.shared.classes.get(a.classKey())
 	if !c.resumer.armed {
 		a.class.budget.Earn()
 	}
+	var err error
 	if hedgedWrite {
 		defer c.shared.copiedBytes.Add(-a.bodySize())
-		if err := a.copyBody(); err != nil {
-			return failure(err)
-		}
+		err = a.copyBody()
+	} else {
+		err = a.watchUpload()
+	}
+	if err != nil {
+		return failure(err)
 	}
 
-	var delay time.Duration
-	if hedged {
-		delay = a.lateAfter()
+	if a.upload != nil {
+		a.class.link.Count(1)
+		defer a.class.link.Count(-1)
 	}
-	a.original.started = time.Now()
-	r, winner, release := hedging.Race(a.ctx, delay, a)
+	a.add(&a.original, c.history.needsFresh, c.history.avoid)
+	c.limits.Traffic.Begin()
+	r, winner, release := race.Run(a.ctx, a.firstCheck(), race.MostRequests, a)
+	status := r.status()
+	c.limits.Traffic.End(status > 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests)
+
 	if hedgedWrite {
 		a.settleWrites(winner, r.good())
 	}
-	a.learn(&r, winner, hedged)
-	a.handOver(&r, a.request(winner), release)
+	a.countHedges(winner)
+	if r.good() {
+		a.learn(winner)
+	} else {
+		a.prepareRetry(&r, winner)
+	}
+	a.handOver(&r, winner, release)
 	return r
 }
 
-// request returns the original, which is number 0, or a hedge.
-func (a *attempt) request(n int) *request {
-	if n == 0 {
-		return &a.original
+// add enters a request, and chooses its connection.
+func (a *attempt) add(req *request, wantsFresh bool, avoid []netip.Addr) {
+	connections, route := &a.call.shared.connections, &req.route
+	req.started, req.write, route.ByName = time.Now(), a.newDetachedWrite(), a.call.shared.settings.DialByName
+	if wantsFresh {
+		route.Via, route.Health, route.Avoid = fresh.NewConnection, connections.healthOf(a.signed.URL), avoid
+	} else if route.Health = connections.knownHealth(a.signed.URL); route.Health != nil && route.Health.WantsDetour() {
+		route.Via = fresh.Detour
 	}
-	return a.hedges.sent[n-1]
+	a.requests[a.count] = req
+	a.count++
+}
+
+func (a *attempt) firstCheck() time.Duration {
+	check := a.call.shared.settings.StallTimeout
+	if a.hedges.wanted {
+		check = min(check, a.lateAfter())
+	} else if a.upload != nil {
+		check = min(check, a.upload.checkAfter(0))
+	}
+	return check
+}
+
+// Due implements race.Contest.
+func (a *attempt) Due(int) (start bool, askAgain time.Duration) {
+	now := time.Now()
+	if start, askAgain = a.stallDue(now); start || !a.hedges.wanted {
+		return start, askAgain
+	}
+	start, nextHedge := a.hedgeDue(now)
+	return start, min(askAgain, cmp.Or(nextHedge, askAgain))
+}
+
+// Run implements race.Contest.
+func (a *attempt) Run(ctx context.Context, n int) (r reply, wins bool) {
+	req := a.requests[n]
+	if req == nil {
+		return failure(&smithyhttp.RequestSendError{Err: a.cut}), true
+	}
+	if req.isHedge {
+		a.call.client.Metrics().Hedged(ctx, "sent")
+		var span tracing.Span
+		ctx, span = tracing.StartSpan(ctx, "evenkeel.Hedge")
+		span.SetProperty("evenkeel.leg", n)
+		defer span.End()
+	}
+	switch {
+	case req.write != nil:
+		r = a.sendDetached(ctx, req)
+	case a.upload != nil:
+		r = a.send(ctx, req, a.upload.request)
+	default:
+		r = a.send(ctx, req, a.signed)
+	}
+	if status := r.status(); status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
+		a.hedges.pausedUntil.Store(int64(time.Since(a.original.started) + pauseAfterRefusal))
+	}
+	// Any answer to a repeat is worth more than the original's long silence.
+	return r, r.good() || n > 0 && !req.isHedge && r.err == nil
+}
+
+// Discard implements race.Contest.
+func (a *attempt) Discard(r reply) {
+	r.close()
+	if r.err == nil && !r.good() {
+		a.call.judgeLoser(a.ctx, &r)
+	}
 }
 
 // bodySize returns the request body's length on the wire, or -1 if it is unknown.
@@ -82,85 +162,91 @@ func (a *attempt) bodySize() int64 {
 
 // addresses returns where this attempt's requests, and the one before it, have gone.
 func (a *attempt) addresses() []netip.Addr {
-	addrs := slices.Clone(a.original.avoid)
-	for n := range a.hedges.count + 1 {
-		if addr := a.request(n).watch.Addr(); addr.IsValid() {
+	addrs := slices.Clone(a.original.route.Avoid)
+	for _, req := range a.requests[:a.count] {
+		if addr := req.route.Addr(); addr.IsValid() {
 			addrs = append(addrs, addr)
 		}
 	}
 	return addrs[max(len(addrs)-hedging.MaxLegs, 0):]
 }
 
-// learn takes what the race shows about latencies and addresses, and decides how
-// a retry would go out.
-func (a *attempt) learn(r *reply, winner int, hedged bool) {
-	if a.hedges.endLateness != nil {
-		a.hedges.endLateness()
-	}
-	c, now, won := a.call, time.Now(), a.request(winner)
-	latency := now.Sub(a.original.since())
-	delay, _ := a.class.trigger.Delay(1)
-	c.step.Info.Hedges += a.hedges.count
-	c.step.Info.WinningLeg = winner
-	if !r.good() {
-		a.prepareRetry(r, a.hedges.count > 0 || latency > cmp.Or(delay, longestQueue))
-		return
-	}
+// learn takes what a race with a good reply shows about latencies and addresses.
+func (a *attempt) learn(winner int) {
+	c, now, won := a.call, time.Now(), a.requests[winner]
 	c.history.needsFresh, c.history.avoid = false, nil
-
-	host, slowAddress := c.connections.known(a.signed.URL), false
-	if winner > 0 {
-		c.countHedge(a.ctx, &c.shared.counts.hedgesWon, "won")
+	if a.upload != nil {
+		a.upload.finish(now)
 	}
+
+	delay, _ := a.class.delay(1)
+	health, slowAddress := cmp.Or(won.route.Health, a.requests[a.count-1].route.Health), false
 	prompt := now.Sub(won.since()) < delay
 	if winner > 0 && prompt {
 		a.class.budget.PaidOff()
-		for n := range winner {
-			if beaten := a.request(n); host != nil && beaten.watch.Addr() != won.watch.Addr() {
-				slowAddress = host.Failed(beaten.watch.Addr(), beaten.since()) || slowAddress
+		for _, beaten := range a.requests[:winner] {
+			if addr := beaten.route.Addr(); addr != won.route.Addr() {
+				slowAddress = health.Failed(addr, beaten.since()) || slowAddress
 			}
 		}
 	}
-	if host != nil && prompt {
-		host.Answered(won.watch.Addr(), won.since())
+	if health != nil && prompt {
+		health.Answered(won.route.Addr(), won.since())
 	}
 	// A slow address is avoided from now on. So its latency says nothing of the
 	// requests to come, and the hedges that leave it will soon stop.
+	latency := now.Sub(a.original.since())
 	if slowAddress {
 		a.class.budget.Refund()
-	} else if hedged {
+	} else if a.hedges.wanted {
 		a.class.trigger.Observe(latency, winner > 0)
+	}
+	if c.op.lists && winner == 0 && a.hedges.sent > 0 && now.Sub(a.requests[1].since()) >= delay {
+		a.class.sawLongListing(now, latency)
 	}
 }
 
-func (a *attempt) prepareRetry(r *reply, slow bool) {
+// prepareRetry decides how the next attempt would go out.
+func (a *attempt) prepareRetry(r *reply, winner int) {
 	if a.ctx.Err() != nil {
 		return
 	}
-	h := &a.call.history
+	c, h := a.call, &a.call.history
+	delay, _ := a.class.delay(1)
+	slow := a.count > 1 || time.Since(a.original.since()) > cmp.Or(delay, longestQueue)
 	h.needsFresh, h.avoid = r.err != nil || slow, a.addresses()
-	if r.err == nil {
-		status := r.response.StatusCode
+
+	if status := r.status(); status > 0 {
 		h.answerLost = h.answerLost || status >= http.StatusInternalServerError && status != http.StatusServiceUnavailable
+		if status == http.StatusServiceUnavailable && !c.shared.settings.DisableSlowDownPacing && !bytes.Contains(r.whole, []byte(">SlowDown<")) {
+			c.limits.Traffic.AwaitOthers(a.ctx)
+		}
 		return
 	}
-	if host := a.call.connections.host(a.signed.URL); host != nil {
-		host.Failed(a.original.watch.Addr(), a.original.since())
+	c.shared.connections.healthOf(a.signed.URL).Failed(a.original.route.Addr(), a.original.since())
+	if winner == a.count {
+		h.cut = a.cut
+		a.countCut()
 	}
-	stage, _ := a.original.watch.Stage()
-	_, cut := errors.AsType[*uploadCutError](r.err)
-	h.answerLost = h.answerLost || !cut && (stage == fresh.Connected || stage == fresh.Unseen)
+	stage, _ := a.original.route.Stage()
+	mayHaveArrived := (stage == fresh.Connected || stage == fresh.Unseen) && (h.cut == nil || !h.cut.beforeLastByte)
+	h.answerLost = h.answerLost || mayHaveArrived
 }
 
 // handOver ties the winner's context to the life of its body.
-func (a *attempt) handOver(r *reply, won *request, release context.CancelFunc) {
-	resumer := &a.call.resumer
-	resumer.body = nil
+func (a *attempt) handOver(r *reply, winner int, release context.CancelFunc) {
+	c := a.call
+	if c.location != nil && r.err == nil && r.response.Request != nil {
+		location := *r.response.Request.URL
+		location.RawQuery = ""
+		*c.location = location.String()
+	}
+	c.resumer.body = nil
 	switch {
-	case r.err != nil || r.whole != nil || r.response.Body == http.NoBody && !resumer.armed:
+	case r.err != nil || r.whole != nil || r.response.Body == http.NoBody && !c.resumer.armed:
 		release()
-	case a.call.op.kind == getObject && resumer.adopt(a, r.response, won.watch.Addr(), release):
+	case c.op.kind == getObject && c.resumer.adopt(a, r.response, a.requests[winner], release):
 	default:
-		r.response.Body = &releasingBody{r.response.Body, release}
+		r.response.Body = download.Guard(r.response.Body, c.shared.settings.stalls(readPatience), release)
 	}
 }

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"time"
 
-	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -13,22 +14,25 @@ import (
 	"github.com/evenkeel-go/evenkeel/hedging"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
 	"github.com/evenkeel-go/evenkeel/internal/prefixes"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
 // call is one S3 call. It makes attempts, one for each turn of the SDK's retry
-// loop, and an attempt sends requests: the original and its hedges.
+// loop, and an attempt sends requests: the original, its hedges and its repeats.
 //
 // It is the engine.Policy of that call, and two more steps: one above the retry
 // loop, and one directly above the wire.
 type call struct {
-	shared      *Middleware
-	client      *engine.Client
-	connections *connections
-	step        engine.Step
+	shared *Middleware
+	client *sdkClient
+	step   engine.Step
 
-	name       string
+	options    *s3.Options    // with the call's own option functions applied
+	httpClient aws.HTTPClient // nil if it is unknown
+	location   *string        // see sdkshim.UnwrapManager
+
 	op         operation
-	limits     prefixes.Key
+	limits     prefixes.Target
 	hedging    bool
 	rewindable bool
 
@@ -38,28 +42,40 @@ type call struct {
 
 // history is what a call's attempts leave to the next.
 type history struct {
-	needsFresh     bool // the latest was slow or broke
-	avoid          []netip.Addr
-	answerLost     bool // one of them may have taken effect
-	cuts           int
+	needsFresh bool // the latest was slow or broke
+	avoid      []netip.Addr
+	answerLost bool // one of them may have taken effect
+
+	cut            *cutError // if it ended the latest
+	cuts           int       // in mid-body
 	cutForCrawling bool
+	unanswered     int           // repeats for want of an answer
+	silence        time.Duration // before all cuts together
 }
 
 func (*call) ID() string { return "evenkeel.S3" }
 
 // Begin implements engine.Policy.
 func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (bool, error) {
-	var known bool
-	c.name = middleware.GetOperationName(ctx)
-	if c.op, known = operationOf(c.name, input); !known {
-		return false, nil
-	}
+	c.op = operationOf(middleware.GetOperationName(ctx), input)
 	if err := c.shared.heldKeys.await(ctx, c.op.bucket, c.op.changes); err != nil {
 		return false, err
 	}
 	c.shared.counts.calls.Add(1)
 	c.hedging = c.shared.settings.Hedging != hedging.Off && !hedging.IsExempt(ctx)
-	c.limits = c.shared.limits.Key(awsmiddleware.GetRegion(ctx), c.op.bucket, c.op.key, c.op.kind.reads())
+	if c.options = sdkshim.OptionsOf[s3.Options](stack); c.options != nil {
+		c.httpClient, c.location = sdkshim.UnwrapManager(c.options.HTTPClient)
+	} else {
+		c.options = c.client.options
+	}
+	if c.options.Retryer != nil && c.options.Retryer.MaxAttempts() > 0 && !c.shared.settings.DisableSlowDownPacing {
+		c.client.noteOnce(&c.client.notedAttemptLimit, "An S3 client has its own retryer or limit on attempts, so a call "+
+			"that meets SlowDown fails when those run out. Without one it waits for its turn.")
+	}
+	c.limits = c.shared.limits.Target(c.endpoint(), c.op.bucket, c.op.key, c.op.kind.reads())
+	if c.op.name == "DeleteObjects" {
+		c.limits.SetKeys(c.op.changes)
+	}
 
 	// Added this late, the wire step is below every middleware of the user's.
 	return true, errors.Join(
@@ -67,17 +83,50 @@ func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (b
 		stack.Deserialize.Add(c, middleware.After))
 }
 
+func (c *call) endpoint() prefixes.Endpoint {
+	o := c.options
+	e := prefixes.Endpoint{Base: aws.ToString(o.BaseEndpoint), Region: o.Region}
+	//nolint:staticcheck // users may still set the older resolver
+	if o.EndpointResolver != nil || !sdkshim.SameType(o.EndpointResolverV2, s3.NewDefaultEndpointResolverV2()) {
+		e.Resolver = c.client.number
+	}
+	return e
+}
+
 // HandleFinalize sees the request before it is signed or wrapped for a checksum.
 func (c *call) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 	middleware.FinalizeOutput, middleware.Metadata, error,
 ) {
 	req, ok := in.Request.(*smithyhttp.Request)
-	c.rewindable = ok && req.IsStreamSeekable()
-	out, metadata, err := next.HandleFinalize(ctx, in)
+	if !ok {
+		return next.HandleFinalize(ctx, in)
+	}
+	c.rewindable = req.GetStream() == nil || req.IsStreamSeekable()
+	out, metadata, err := c.runRetryLoop(ctx, req, next)
+	if err != nil && c.history.answerLost && c.op.mayBeItsOwnDoing(refusalOf(err)) {
+		err = &AmbiguousWriteError{Err: c.step.Explain(ctx, err)}
+	} else if isUnansweredSession(err) {
+		err = sessionError{c.step.Explain(ctx, err)}
+	}
 	if output, isGet := out.Result.(*s3.GetObjectOutput); isGet && err == nil && c.resumer.body != nil {
 		out.Result = c.resumer.arm(ctx, req, next, output)
 	}
 	return out, metadata, err
+}
+
+// runRetryLoop starts the SDK's loop anew after a cut of Evenkeel's own. So no
+// retryer, the user's included, charges that to its attempts or its retry quota.
+func (c *call) runRetryLoop(ctx context.Context, req *smithyhttp.Request, next middleware.FinalizeHandler) (
+	middleware.FinalizeOutput, middleware.Metadata, error,
+) {
+	for {
+		out, metadata, err := next.HandleFinalize(ctx, middleware.FinalizeInput{Request: req})
+		cut := c.history.cut
+		c.history.cut = nil
+		if err == nil || cut == nil || !cut.repeat || req.RewindStream() != nil {
+			return out, metadata, err
+		}
+	}
 }
 
 // HandleDeserialize sends an attempt. It comes last in Deserialize: higher up,
@@ -89,6 +138,7 @@ func (c *call) HandleDeserialize(ctx context.Context, in middleware.DeserializeI
 	if !ok {
 		return next.HandleDeserialize(ctx, in)
 	}
+	c.history.cut = nil
 	r := (&attempt{call: c, ctx: ctx, signed: req, next: next}).run()
 	return r.out, r.metadata, r.err
 }

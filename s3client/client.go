@@ -2,7 +2,8 @@
 //
 // A slow read is hedged on a fresh connection to another address. A download
 // that stalls, breaks or crawls continues by range, and an upload that does so
-// before its last byte is sent again. A SlowDown slows its own prefix, or the
+// before its last byte is sent again, as is a request that gets no answer.
+// A SlowDown slows its own prefix, or the
 // whole S3 bucket if it names KMS.
 package s3client
 
@@ -42,15 +43,36 @@ func Report(client *s3.Client) report.Report {
 // Middleware holds the state that any number of S3 clients share. It is safe for
 // concurrent use and needs no closing.
 type Middleware struct {
-	settings Settings
-	service  engine.Service
-	limits   *prefixes.Limits
-	classes  classes
-	counts   counts
+	settings    Settings
+	service     engine.Service
+	limits      *prefixes.Limits
+	classes     classes
+	counts      counts
+	connections connections
+	clients     atomic.Uint64
 
 	// For hedged writes.
 	heldKeys    heldKeys
 	copiedBytes atomic.Int64
+}
+
+// sdkClient is one S3 client.
+type sdkClient struct {
+	*engine.Client
+	number  uint64
+	options *s3.Options // read late, to see the user's later option functions
+
+	followsRoutes atomic.Bool // its wrapped transport ends in one of Evenkeel's
+
+	notedNotFresh, notedAttemptLimit atomic.Bool
+}
+
+// noteOnce keeps the cost of a note off all calls but the first.
+func (c *sdkClient) noteOnce(noted *atomic.Bool, text string) {
+	if !noted.Load() {
+		c.Note(text)
+		noted.Store(true)
+	}
 }
 
 type counts struct {
@@ -59,7 +81,7 @@ type counts struct {
 
 // NewMiddleware returns an error that names the setting that is out of range.
 func NewMiddleware(optFns ...func(*Options)) (m *Middleware, err error) {
-	o := Options{Settings: Settings{KMSRates: map[string]float64{}}}
+	o := Options{Settings: Settings{KMSRates: map[string]float64{}, KMSGroups: map[string]string{}}}
 	e, err := engine.New(&o, (*settings.Common)(&o.Common), optFns, func(env settings.Environment) { o.Hedging = env.Hedging })
 	if err == nil {
 		m, err = onEngine(e, o.Settings)
@@ -79,20 +101,22 @@ func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
 	s.fillDefaults()
 	service := e.Service(s3.ServiceID)
 	return &Middleware{
-		settings: s, service: service, limits: prefixes.New(service, s.KMSRates), classes: newClasses(s.Hedging),
+		settings: s, service: service, limits: prefixes.New(service, s.KMSRates, s.KMSGroups),
+		classes: newClasses(s.Hedging), connections: newConnections(),
 		heldKeys: heldKeys{keys: map[objectName]*heldKey{}},
 	}, nil
 }
 
 // Apply installs the middleware. Pass it to s3.New or s3.NewFromConfig.
 func (m *Middleware) Apply(o *s3.Options) {
-	connections := newConnections(&o.HTTPClient, m.settings.DialByName)
+	client := &sdkClient{number: m.clients.Add(1), options: o}
 	hooks := sdkshim.Hooks{APIOptions: &o.APIOptions, Retryer: &o.Retryer, Credentials: &o.Credentials, MeterProvider: &o.MeterProvider}
-	m.service.Install(hooks, func(client *engine.Client) *engine.Step {
-		c := &call{shared: m, client: client, connections: connections}
+	client.Client = m.service.Install(hooks, func(*engine.Client) *engine.Step {
+		c := &call{shared: m, client: client}
 		c.step.Policy = c
 		return &c.step
-	}).Reporter = m.Report
+	})
+	client.Reporter = m.Report
 }
 
 // Report returns a snapshot of the hedges, the resumes and the limits in force.

@@ -44,6 +44,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"TwinWatch":      func(o *s3client.Options) { o.TwinWatch = -1 },
 		"MaxReplayBytes": func(o *s3client.Options) { o.MaxReplayBytes = -1 },
 		`KMSRates["a"]`:  func(o *s3client.Options) { o.KMSRates["a"] = math.NaN() },
+		`KMSGroups["a"]`: func(o *s3client.Options) { o.KMSGroups["a"], o.KMSRates["a"] = "all", 5 },
 		`KMSRates["b"]`:  func(o *s3client.Options) { o.KMSRates["b"] = 0 },
 	} {
 		_, err := s3client.New(aws.Config{}, edit)
@@ -131,7 +132,7 @@ func ExampleNew() {
 	// Output: 5 <nil> 1
 }
 
-func TestOperationsLeftToTheSDKKeepTheUsersAttempts(t *testing.T) {
+func TestRareOperationsKeepTheUsersAttempts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.setPlan(always(sim.S3Fault{Error: sim.InternalError}))

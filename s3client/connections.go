@@ -2,76 +2,115 @@ package s3client
 
 import (
 	"cmp"
-	"net"
 	"net/http"
 	"net/url"
-	"sync"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/evenkeel-go/evenkeel/internal/bounded"
 	"github.com/evenkeel-go/evenkeel/internal/fresh"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
-const notFreshNote = "An S3 client has an HTTP client that Evenkeel cannot copy, so its hedges and retries " +
-	"use pooled connections. Set the FreshHTTPClient option to give them fresh ones."
+const mostHTTPClients = 256
 
-// connections makes the fresh connections of one SDK client. The client's own
-// HTTPClient is never replaced: other code depends on its type.
+// connections gets fresh connections for all the clients of a [Middleware]. A
+// client's own HTTPClient is never replaced: other code depends on its type.
 type connections struct {
-	httpClient *s3.HTTPClient // read late, to see the user's later options
-	template   func() *fresh.Template
-	hosts      *bounded.Map[origin, *fresh.Host]
+	health *bounded.Map[fresh.Origin, *fresh.Health]
+	copies *bounded.Map[aws.HTTPClient, *http.Client]
 }
 
-type origin struct{ scheme, host string }
-
-func newConnections(httpClient *s3.HTTPClient, byName bool) *connections {
-	return &connections{
-		httpClient: httpClient,
-		template:   sync.OnceValue(func() *fresh.Template { return templateOf(*httpClient, byName) }),
-		hosts:      bounded.NewMap[origin, *fresh.Host](mostEndpoints),
+func newConnections() connections {
+	return connections{
+		bounded.NewMap[fresh.Origin, *fresh.Health](fresh.MostHosts),
+		bounded.NewMap[aws.HTTPClient, *http.Client](mostHTTPClients),
 	}
 }
 
-// known returns the URL's host if it has needed a fresh connection, or else nil.
-func (c *connections) known(u *url.URL) *fresh.Host {
-	host, _ := c.hosts.Find(origin{u.Scheme, u.Host})
-	return host
+// knownHealth returns nil until the URL's host has needed a fresh connection.
+func (c *connections) knownHealth(u *url.URL) *fresh.Health {
+	health, _ := c.health.Find(fresh.Origin{Scheme: u.Scheme, Host: u.Host})
+	return health
 }
 
-// host returns nil if the HTTP client cannot be copied.
-func (c *connections) host(u *url.URL) *fresh.Host {
-	template := c.template()
-	if template == nil {
-		return nil
-	}
-	return c.hosts.Get(origin{u.Scheme, u.Host}, func() *fresh.Host { return fresh.NewHost(template, u) })
+func (c *connections) healthOf(u *url.URL) *fresh.Health {
+	return c.health.Get(fresh.Origin{Scheme: u.Scheme, Host: u.Host}, fresh.NewHealth)
 }
 
-// templateOf returns nil for a client whose insides cannot be seen.
-func templateOf(client s3.HTTPClient, byName bool) *fresh.Template {
-	t := &fresh.Template{ByName: byName}
-	var resolver *net.Resolver
+// canCopy tells whether the insides of an HTTP client can be seen.
+func canCopy(client aws.HTTPClient) bool {
 	switch client := client.(type) {
 	case *awshttp.BuildableClient:
-		frozen, ok := client.Freeze().(*http.Client)
-		if !ok {
-			return nil
-		}
-		t.Client, t.Transport, resolver = *frozen, client.GetTransport(), client.GetDialer().Resolver
-		t.ReadTimeout, _ = client.GetReadTimeout()
+		return true
 	case *http.Client:
-		t.Client = *client
-		if t.Transport, _ = cmp.Or(client.Transport, http.DefaultTransport).(*http.Transport); t.Transport == nil {
-			return nil
-		}
-	default:
+		_, plain := cmp.Or(client.Transport, http.DefaultTransport).(*http.Transport)
+		return plain
+	}
+	return false
+}
+
+// copyOf returns a client with the same settings whose transport follows a
+// fresh.Route, or nil if the client cannot be copied.
+func (c *connections) copyOf(client aws.HTTPClient) *http.Client {
+	if !canCopy(client) {
 		return nil
 	}
+	return c.copies.Get(client, func() *http.Client {
+		var options fresh.Options
+		var base *http.Transport
+		var original *http.Client
+		switch client := client.(type) {
+		case *awshttp.BuildableClient:
+			if original, _ = client.Freeze().(*http.Client); original == nil {
+				return nil
+			}
+			base = client.GetTransport()
+			options.Resolver = sdkshim.ResolverOf(base, client.GetDialer().Resolver)
+			options.ReadTimeout, _ = client.GetReadTimeout()
+		case *http.Client:
+			original, base = client, cmp.Or(client.Transport, http.DefaultTransport).(*http.Transport)
+			options.Resolver = sdkshim.ResolverOf(base, nil)
+		}
+		copied := *original
+		copied.Transport = fresh.NewTransport(base, options)
+		return &copied
+	})
+}
 
-	t.Resolver = sdkshim.ResolverOf(t.Transport, resolver)
-	return t
+// httpClientFor returns nil if the request goes the SDK's own way.
+func (c *call) httpClientFor(req *request) aws.HTTPClient {
+	own, fallback := c.httpClient, c.shared.settings.FreshHTTPClient
+	if req.route.Via != fresh.UsersPool {
+		if copied := c.shared.connections.copyOf(own); copied != nil {
+			return copied
+		}
+		if req.route.Via == fresh.NewConnection && c.usesFreshHTTPClient() {
+			return fallback
+		}
+	}
+	if c.location != nil && req.write != nil {
+		return own // the manager's wrapper cannot serve two requests at once
+	}
+	return nil
+}
+
+// usesFreshHTTPClient is false for a client that was given for one call, which may
+// lead somewhere else altogether.
+func (c *call) usesFreshHTTPClient() bool {
+	return c.shared.settings.FreshHTTPClient != nil && !c.client.followsRoutes.Load() &&
+		sdkshim.Same[aws.HTTPClient](c.httpClient, c.client.options.HTTPClient)
+}
+
+// checkFreshness is called once a request has gone through the user's HTTP client.
+func (c *call) checkFreshness(req *request) {
+	switch {
+	case canCopy(c.httpClient):
+	case req.route.Followed():
+		c.client.followsRoutes.Store(true)
+	case !c.usesFreshHTTPClient():
+		c.client.noteOnce(&c.client.notedNotFresh, "An S3 client has an HTTP client that Evenkeel cannot copy, so its hedges "+
+			"and retries use pooled connections. Set the FreshHTTPClient option to give them fresh ones.")
+	}
 }

@@ -7,7 +7,8 @@ import (
 )
 
 // ErrStalled is in the chain of an error for a transfer that stopped moving and
-// could not be resumed or sent again, or a read that was never answered.
+// could not be resumed or sent again, or a request that was never
+// answered. A write that was sent in full may still take effect.
 var ErrStalled = throughput.ErrStalled
 
 // ObjectChangedError comes from reading a GetObject body that was interrupted,
@@ -60,7 +61,7 @@ func (e *UnsettledWriteError) Error() string {
 	return fmt.Sprintf("evenkeel: request not sent: a hedged write of the same key in bucket %q was never answered, and could still overwrite it", e.Bucket)
 }
 
-// AmbiguousWriteError reports that a conditional write was refused after an
+// AmbiguousWriteError reports that a write was refused after an
 // earlier attempt of the same call lost its answer. That attempt may have
 // succeeded, and be the cause of the refusal.
 type AmbiguousWriteError struct {

@@ -2,50 +2,45 @@ package s3client
 
 import (
 	"context"
-	"net/http"
 	"sync/atomic"
 	"time"
-
-	"github.com/aws/smithy-go/tracing"
 
 	"github.com/evenkeel-go/evenkeel/hedging"
 	"github.com/evenkeel-go/evenkeel/internal/fresh"
 )
 
 const (
-	// A hedge reuses the original's signature, which S3 accepts for 15 minutes.
-	latestHedge = 5 * time.Minute
+	// A hedge or a repeat reuses the original's signature, which S3 accepts for 15 minutes.
+	signatureReuse = 5 * time.Minute
 
 	// longestQueue is how long a wait for a pooled connection is not slowness.
 	longestQueue = 2 * time.Second
 
-	// After a 503, an attempt sends no further hedge for this long.
-	pauseAfter503 = 10 * time.Second
+	// After a 503 or a 429, an attempt sends no further hedge for this long.
+	pauseAfterRefusal = 10 * time.Second
 )
 
-// hedges is an attempt's state as a hedging.Contest. Due writes it, and the race
-// orders that before any read.
+// hedges is an attempt's state of hedging.
 type hedges struct {
-	sent        [hedging.MaxLegs - 1]*request
-	count       int
-	denied      bool
-	endLateness func()       // nil unless the original has been reported late
-	pausedUntil atomic.Int64 // as a time since the original started
+	wanted, stopped, denied bool
+	sent                    int
+	endLateness             func()       // nil unless the original has been reported late
+	pausedUntil             atomic.Int64 // as a time since the original started
 }
 
-// Due implements hedging.Contest.
-func (a *attempt) Due(n int) (start bool, askAgain time.Duration) {
-	c, now, previous := a.call, time.Now(), a.request(n-1)
-	delay, _ := a.class.trigger.Delay(n)
+// hedgeDue is the part of Due that starts hedges.
+func (a *attempt) hedgeDue(now time.Time) (start bool, askAgain time.Duration) {
+	n, previous := a.hedges.sent+1, a.requests[a.count-1]
+	delay, allowed := a.class.delay(n)
 	elapsed := now.Sub(a.original.started)
-	if elapsed > latestHedge {
+	if !allowed || a.hedges.stopped || elapsed > signatureReuse {
 		return false, 0
 	}
 	if left := time.Duration(a.hedges.pausedUntil.Load()) - elapsed; left > 0 {
 		return false, left
 	}
 	waited := now.Sub(previous.started)
-	if stage, _ := previous.watch.Stage(); n == 1 && stage == fresh.Queued && waited < longestQueue {
+	if stage, _ := previous.route.Stage(); n == 1 && stage == fresh.Queued && waited < longestQueue {
 		return false, min(delay, longestQueue-waited)
 	}
 	if n == 1 || delay < longestQueue { // a short delay must not be used up by a hedge's handshake
@@ -59,22 +54,19 @@ func (a *attempt) Due(n int) (start bool, askAgain time.Duration) {
 	}
 
 	if !a.payForHedge() {
-		if !a.hedges.denied {
-			a.hedges.denied = true
-			c.HedgeDenied(a.ctx)
-		}
+		a.hedges.denied = true
 		return false, min(elapsed/4, time.Second)
 	}
-	c.countHedge(a.ctx, &c.shared.counts.hedgesSent, "sent")
-	a.hedges.sent[n-1] = &request{fresh: true, avoid: a.addresses(), started: now, write: a.newDetachedWrite()}
-	a.hedges.count++
-	askAgain, _ = a.class.trigger.Delay(n + 1)
+	a.add(&request{isHedge: true}, true, a.addresses())
+	a.hedges.sent++
+	a.call.shared.counts.hedgesSent.Add(1)
+	askAgain, _ = a.class.delay(n + 1)
 	return true, askAgain
 }
 
 // payForHedge returns false unless both the budget and the limits allow one.
 func (a *attempt) payForHedge() bool {
-	if a.call.Throttling() || !a.class.budget.Take() {
+	if a.call.Throttling() || a.call.limits.Traffic.Refusing() || !a.class.budget.Take() {
 		return false
 	}
 	if !a.call.limits.TryTake() {
@@ -88,9 +80,9 @@ func (a *attempt) payForHedge() bool {
 // of the usual delay, if its whole address has fallen silent: all the requests
 // to that address will need a new connection at once.
 func (a *attempt) lateAfter() time.Duration {
-	delay, _ := a.class.trigger.Delay(1)
+	delay, _ := a.class.delay(1)
 	median := a.class.trigger.Median()
-	if median == 0 || a.class.trigger.Policy != hedging.Learned {
+	if median == 0 || a.call.op.lists || a.class.trigger.Policy != hedging.Learned {
 		return delay
 	}
 	return min(max((median+delay)/2, median*3/2), delay)
@@ -98,15 +90,15 @@ func (a *attempt) lateAfter() time.Duration {
 
 // addressIsSilent also reports the original as late.
 func (a *attempt) addressIsSilent() bool {
-	host, addr := a.call.connections.known(a.signed.URL), a.original.watch.Addr()
-	if host == nil || !addr.IsValid() {
+	health, addr := a.call.shared.connections.knownHealth(a.signed.URL), a.original.route.Addr()
+	if health == nil || !addr.IsValid() {
 		return false
 	}
 	if a.hedges.endLateness == nil {
-		host.CountLate(addr, 1)
-		a.hedges.endLateness = func() { host.CountLate(addr, -1) }
+		health.CountLate(addr, 1)
+		a.hedges.endLateness = func() { health.CountLate(addr, -1) }
 	}
-	return host.Silent(addr, a.original.since())
+	return health.Silent(addr, a.original.since())
 }
 
 func (c *call) countHedge(ctx context.Context, counter *atomic.Int64, outcome string) {
@@ -114,33 +106,18 @@ func (c *call) countHedge(ctx context.Context, counter *atomic.Int64, outcome st
 	c.client.Metrics().Hedged(ctx, outcome)
 }
 
-// Run implements hedging.Contest.
-func (a *attempt) Run(ctx context.Context, n int) (r reply, good bool) {
-	req := a.request(n)
-	if n > 0 {
-		var span tracing.Span
-		ctx, span = tracing.StartSpan(ctx, "evenkeel.Hedge")
-		span.SetProperty("evenkeel.leg", n)
-		defer span.End()
+// countHedges runs after the race, whose lock the user's metrics provider must not hold.
+func (a *attempt) countHedges(winner int) {
+	c := a.call
+	if a.hedges.endLateness != nil {
+		a.hedges.endLateness()
 	}
-	switch {
-	case req.write != nil:
-		r = a.sendDetached(ctx, req)
-	case a.call.op.kind.uploads():
-		r = a.sendUpload(ctx, req)
-	default:
-		r = a.send(ctx, req, a.signed)
+	if a.hedges.denied {
+		c.HedgeDenied(a.ctx)
 	}
-	if r.err == nil && r.response.StatusCode == http.StatusServiceUnavailable {
-		a.hedges.pausedUntil.Store(int64(time.Since(a.original.started) + pauseAfter503))
-	}
-	return r, r.good()
-}
-
-// Discard implements hedging.Contest.
-func (a *attempt) Discard(r reply) {
-	r.close()
-	if r.err == nil && !r.good() {
-		a.call.judgeLoser(a.ctx, &r)
+	c.step.Info.Hedges, c.step.Info.WinningLeg = c.step.Info.Hedges+a.hedges.sent, 0
+	if winner > 0 && winner <= a.hedges.sent {
+		c.step.Info.WinningLeg = winner
+		c.countHedge(a.ctx, &c.shared.counts.hedgesWon, "won")
 	}
 }

@@ -157,7 +157,7 @@ func TestReadThatIsNeverAnsweredFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		r.setPlan(always(hang))
-		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+		ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 		defer cancel()
 		_, err := r.get(ctx, "k")
 		require.ErrorIs(t, err, s3client.ErrStalled)

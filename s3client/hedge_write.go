@@ -51,7 +51,6 @@ func (a *attempt) copyBody() error {
 		return errors.New("evenkeel: the length of the body is not its ContentLength")
 	}
 	a.bodyCopy = body.Bytes()
-	a.original.write = a.newDetachedWrite()
 	return nil
 }
 
@@ -101,11 +100,10 @@ func (a *attempt) sendDetached(ctx context.Context, req *request) reply {
 // committed, and holds the key for those that can.
 func (a *attempt) settleWrites(winner int, won bool) {
 	a.bodyCopy = nil
-	for n := range a.hedges.count + 1 {
-		req := a.request(n)
+	for n, req := range a.requests[:a.count] {
 		w := req.write
 		switch {
-		case a.hedges.count == 0, won && n == winner, w.gate.tryCut(), !won && a.ctx.Err() == nil && w.ctx.Err() != nil:
+		case a.count == 1, won && n == winner, w.gate.tryCut(), !won && a.ctx.Err() == nil && w.ctx.Err() != nil:
 			// The last case is an ordinary failure, which the SDK would retry too.
 			w.cancel()
 		default:
@@ -114,7 +112,7 @@ func (a *attempt) settleWrites(winner int, won bool) {
 			go func() {
 				<-w.done
 				timer.Stop()
-				stage, _ := req.watch.Stage() // an empty body cannot be cut, but may never have left
+				stage, _ := req.route.Stage() // an empty body cannot be cut, but may never have left
 				settle(w.reply.err == nil || stage == fresh.Queued || stage == fresh.Dialling)
 			}()
 		}

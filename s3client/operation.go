@@ -2,7 +2,9 @@ package s3client
 
 import (
 	"cmp"
+	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,20 +19,32 @@ import (
 type kind int
 
 const (
-	getObject  kind = iota // hedged, and its body is resumed
-	smallRead              // hedged, with its whole reply
-	putObject              // cut if it stalls; hedged on request
-	uploadPart             // cut if it stalls
-	write                  // only paced
+	write      kind = iota
+	putObject       // cut if it stalls; hedged on request
+	uploadPart      // cut if it stalls
+	getObject       // hedged, and its body is resumed
+	smallRead       // hedged, with its whole reply
+	otherRead       // safe to repeat, but not hedged
 )
 
-func (k kind) reads() bool   { return k == getObject || k == smallRead }
+func (k kind) reads() bool   { return k == otherRead || k.hedged() }
+func (k kind) hedged() bool  { return k == getObject || k == smallRead }
 func (k kind) uploads() bool { return k == putObject || k == uploadPart }
+
+// streams tells whether a reply may be large, or trickle in for as long as the work lasts.
+func (k kind) streams(status int) bool {
+	return status < http.StatusMultipleChoices && (k == getObject || k == write || k == otherRead)
+}
 
 // operation is what Evenkeel needs to know of a call's input.
 type operation struct {
+	name        string
 	kind        kind
 	bucket, key string
+	lists       bool
+
+	// slow operations may rightly be silent for minutes, so a repeat would only start them over.
+	slow bool
 
 	// size is the bytes asked for, or -1. fixedSize is also set for a part.
 	size      int64
@@ -49,7 +63,7 @@ type traits struct {
 	changes bool // the object at its key
 }
 
-// operations is the allow-list: any other operation is left to the SDK.
+// operations leaves out those that are a plain write, or by their name an otherRead.
 var operations = map[string]traits{
 	"GetObject": {kind: getObject}, "HeadObject": {kind: smallRead}, "HeadBucket": {kind: smallRead},
 	"GetObjectAttributes": {kind: smallRead}, "GetObjectTagging": {kind: smallRead}, "GetObjectAcl": {kind: smallRead},
@@ -57,17 +71,21 @@ var operations = map[string]traits{
 	"ListBuckets": {kind: smallRead}, "ListObjects": {kind: smallRead}, "ListObjectsV2": {kind: smallRead},
 	"ListObjectVersions": {kind: smallRead}, "ListMultipartUploads": {kind: smallRead}, "ListParts": {kind: smallRead},
 
-	"CreateMultipartUpload": {kind: write}, "UploadPart": {kind: uploadPart}, "UploadPartCopy": {kind: write},
-	"AbortMultipartUpload": {kind: write}, "CompleteMultipartUpload": {write, true}, "RestoreObject": {kind: write},
+	"CreateSession": {kind: smallRead}, "SelectObjectContent": {kind: otherRead},
+
+	"UploadPart": {kind: uploadPart}, "CompleteMultipartUpload": {write, true},
 	"PutObject": {putObject, true}, "CopyObject": {write, true}, "RenameObject": {write, true},
-	"DeleteObject": {write, true}, "DeleteObjects": {kind: write},
+	"DeleteObject":     {write, true},
 	"PutObjectTagging": {write, true}, "DeleteObjectTagging": {write, true}, "PutObjectAcl": {write, true},
 	"PutObjectLegalHold": {write, true}, "PutObjectRetention": {write, true},
 }
 
-func operationOf(name string, input any) (operation, bool) {
+func operationOf(name string, input any) operation {
 	t, known := operations[name]
-	op := operation{kind: t.kind, size: -1, fixedSize: name == "HeadObject"}
+	if !known && hasPrefix(name, "Get", "List", "Head") {
+		t.kind = otherRead
+	}
+	op := operation{name: name, kind: t.kind, lists: hasPrefix(name, "List"), size: -1, fixedSize: name == "HeadObject"}
 	if op.bucket, op.key = sdkshim.BucketAndKey(input); t.changes {
 		op.changes = []string{op.key}
 	}
@@ -78,11 +96,11 @@ func operationOf(name string, input any) (operation, bool) {
 	case *s3.PutObjectInput:
 		op.conditional = in.IfMatch != nil || in.IfNoneMatch != nil || in.WriteOffsetBytes != nil
 	case *s3.CompleteMultipartUploadInput:
-		op.conditional = in.IfMatch != nil || in.IfNoneMatch != nil
+		op.conditional, op.slow = in.IfMatch != nil || in.IfNoneMatch != nil, true
 	case *s3.CopyObjectInput:
-		op.conditional = in.IfMatch != nil || in.IfNoneMatch != nil
+		op.conditional, op.slow = in.IfMatch != nil || in.IfNoneMatch != nil, true
 	case *s3.DeleteObjectInput:
-		op.conditional = in.IfMatch != nil
+		op.conditional = in.IfMatch != nil || in.IfMatchSize != nil || in.IfMatchLastModifiedTime != nil
 	case *s3.RenameObjectInput:
 		op.changes = append(op.changes, renamedKeys(op.bucket, aws.ToString(in.RenameSource))...)
 	case *s3.DeleteObjectsInput:
@@ -91,7 +109,30 @@ func operationOf(name string, input any) (operation, bool) {
 			op.key = op.changes[0]
 		}
 	}
-	return op, known
+	return op
+}
+
+func hasPrefix(name string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// mayRepeatAfter tells whether a conflict is one that AWS says to try again. A
+// completion that met one needs a whole new upload.
+func (op *operation) mayRepeatAfter(r refusal) bool {
+	return r.code == "OperationAborted" || r.code == "ConditionalRequestConflict" && op.name != "CompleteMultipartUpload"
+}
+
+// mayBeItsOwnDoing tells whether an earlier attempt that took effect would explain a refusal.
+func (op *operation) mayBeItsOwnDoing(r refusal) bool {
+	switch {
+	case op.kind.reads():
+		return false
+	case r.status == http.StatusConflict:
+		return op.conditional || hasPrefix(op.name, "Create", "Restore", "Rename")
+	case r.status == http.StatusNotFound:
+		return hasPrefix(op.name, "Delete", "Abort", "Complete", "Rename") && (r.code != "NoSuchBucket" || op.name == "DeleteBucket")
+	}
+	return r.status == http.StatusPreconditionFailed || r.code == "InvalidWriteOffset"
 }
 
 // renamedKeys returns the keys that a URL-encoded source, with or without its bucket, can mean.

@@ -38,22 +38,32 @@ type Settings struct {
 	// goes out unhedged. Zero means 4 MiB and 64 MiB.
 	MaxReplayBytes, MaxTotalReplayBytes int64
 
-	// StallTimeout is how long a transfer may move no byte, in spite of all
-	// resumes, before it fails with [ErrStalled], and how long each request of a read
-	// may go unanswered. Zero means one minute.
+	// StallTimeout is how long a download may move no byte, in spite of all resumes,
+	// before it fails with [ErrStalled], and how long a read or a part may go
+	// unanswered before it is repeated. A read that stays unanswered fails after 7
+	// times as long, and a write after 14 times. Zero means one minute.
 	StallTimeout time.Duration
 
 	// KMSRates fixes the requests a second, hedges included, for S3 buckets that
 	// use SSE-KMS, by bucket name. Other buckets have no limit until S3 pushes back.
 	KMSRates map[string]float64
 
+	// KMSGroups puts S3 buckets that share a KMS quota into groups: it maps a bucket's
+	// name to any name for its group. A group has one rate in each region, which
+	// KMSRates may fix under the group's name.
+	KMSGroups map[string]string
+
+	// DisableSlowDownPacing leaves throttles to the SDK's own retries. Hedges still
+	// pause after one, and KMSRates still hold.
+	DisableSlowDownPacing bool
+
 	// DialByName makes fresh connections hand your dialer the host name, never an
 	// address. They may then reach the slow address again.
 	DialByName bool
 
 	// FreshHTTPClient, if set, sends the hedges, and the retries after slow or
-	// broken attempts. It is for HTTP clients that Evenkeel cannot copy, such as
-	// a wrapped transport, and should have keep-alives turned off.
+	// broken attempts. Only clients whose own HTTP client Evenkeel cannot copy use
+	// it, such as one with a wrapped transport. It should have keep-alives turned off.
 	FreshHTTPClient aws.HTTPClient
 }
 
@@ -76,7 +86,18 @@ func (s *Settings) validate() error {
 			return fmt.Errorf("option KMSRates[%q] is %v, want a number above 0, up to %g", bucket, rate, mostKMSRate)
 		}
 	}
+	for bucket, group := range s.KMSGroups {
+		if _, own := s.KMSRates[bucket]; group == "" || own && group != bucket {
+			return fmt.Errorf("option KMSGroups[%q] is %q, want a group's name, with any rate in KMSRates under that name alone", bucket, group)
+		}
+	}
 	return nil
+}
+
+// stalls returns n times StallTimeout, or a century if that is less.
+func (s *Settings) stalls(n int) time.Duration {
+	const century = 100 * 365 * 24 * time.Hour
+	return min(s.StallTimeout, century/time.Duration(n)) * time.Duration(n)
 }
 
 func (s *Settings) fillDefaults() {

@@ -22,7 +22,13 @@ import (
 	"github.com/evenkeel-go/evenkeel/s3client"
 )
 
-const usualLatency = 30 * time.Millisecond
+const (
+	usualLatency = 30 * time.Millisecond
+
+	// untilFirstCut is what 16 callers send in two round trips: one to meet a
+	// throttle, and one to see that it was no stray.
+	untilFirstCut = 32
+)
 
 // newQuickRig has no connections, and answers every request that passes with an empty 200.
 func newQuickRig(t *testing.T, p plan, optFns ...func(*s3client.Options)) *rig {
@@ -77,7 +83,7 @@ func TestSlowDownSlowsOnlyItsOwnKeys(t *testing.T) {
 				start := time.Now()
 				runJob(t, 16, calls, func(i int) error { return r.head(t.Context(), fmt.Sprintf(tt.hot, i)) })
 				wg.Wait()
-				assert.Less(t, float64(refused.Load()), 0.02*calls)
+				assert.Less(t, float64(refused.Load()), 0.02*calls+untilFirstCut)
 				assert.Less(t, time.Since(start).Seconds(), 1.08*quota.MinTime(calls).Seconds())
 
 				bottleneck := r.middleware.Report().Bottleneck
@@ -86,6 +92,33 @@ func TestSlowDownSlowsOnlyItsOwnKeys(t *testing.T) {
 			})
 		})
 	}
+}
+
+// This is the job of the SlowDown row in docs/performance.md.
+func TestSlowDownRow(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		const calls = 5700
+		var refused atomic.Int64
+		quota := sim.NewBucket(100, 280)
+		r := newQuickRig(t, limited(quota, sim.SlowDown, &refused, func(sim.S3Request) bool { return true }))
+		start := time.Now()
+		r.getJob(t, 32, calls, "a/k")
+		t.Logf("%d throttles in %v", refused.Load(), time.Since(start))
+		assert.Less(t, float64(refused.Load()), 0.02*calls)
+		assert.Less(t, time.Since(start).Seconds(), 1.08*quota.MinTime(calls).Seconds())
+	})
+}
+
+func TestStraySlowDownSlowsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newQuickRig(t, nil)
+		r.script(sim.S3Fault{Error: sim.SlowDown})
+		r.getJob(t, 1, 1, "a/k")
+		assert.Zero(t, r.getJob(t, 200, 200, "a/k").quantile(1))
+	})
 }
 
 func TestLimitGoesWhenS3HasScaled(t *testing.T) {
@@ -156,7 +189,7 @@ func TestSlowDownInsideABulkDelete(t *testing.T) {
 			_, _ = io.WriteString(w, `<DeleteResult><Deleted><Key>a/1</Key></Deleted><Error><Key>a/2</Key><Code>SlowDown</Code></Error></DeleteResult>`)
 		})))
 		start := time.Now()
-		for range 3 {
+		for range 10 {
 			out, err := r.DeleteObjects(t.Context(), &s3.DeleteObjectsInput{Bucket: aws.String(bucket), Delete: &types.Delete{
 				Objects: []types.ObjectIdentifier{{Key: aws.String("a/1")}, {Key: aws.String("a/2")}},
 			}})
@@ -165,7 +198,7 @@ func TestSlowDownInsideABulkDelete(t *testing.T) {
 			assert.Equal(t, "a/2", *out.Errors[0].Key)
 		}
 		assert.Greater(t, time.Since(start), 100*time.Millisecond)
-		assert.EqualValues(t, 3, r.middleware.Report().Bottleneck.Throttles)
+		assert.EqualValues(t, 10, r.middleware.Report().Bottleneck.Throttles)
 	})
 }
 
@@ -197,7 +230,7 @@ func TestKMSSlowsTheWholeBucket(t *testing.T) {
 		r := newQuickRig(t, limited(quota, sim.KMSSlowDown, &refused, func(sim.S3Request) bool { return true }))
 		start := time.Now()
 		runJob(t, 16, calls, r.readOrWrite(t))
-		assert.Less(t, float64(refused.Load()), 0.02*calls)
+		assert.Less(t, float64(refused.Load()), 0.02*calls+untilFirstCut)
 		assert.Less(t, time.Since(start).Seconds(), 1.08*quota.MinTime(calls).Seconds())
 
 		snapshot := r.middleware.Report()

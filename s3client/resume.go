@@ -2,6 +2,7 @@ package s3client
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go/middleware"
@@ -35,9 +37,9 @@ type resumer struct {
 }
 
 // adopt takes over a successful GetObject's body, if it can be resumed.
-func (r *resumer) adopt(a *attempt, response *http.Response, addr netip.Addr, release context.CancelFunc) bool {
+func (r *resumer) adopt(a *attempt, response *http.Response, won *request, release context.CancelFunc) bool {
 	span, resumable := download.SpanOf(response)
-	src := download.Source{Reader: response.Body, Closer: response.Body, Release: release, Offset: span.First, Addr: addr}
+	src := download.Source{Reader: response.Body, Closer: response.Body, Release: release, Offset: span.First, Addr: won.route.Addr()}
 	switch {
 	case r.armed:
 		// The steps above get nothing to check or to log: the first response's
@@ -50,8 +52,8 @@ func (r *resumer) adopt(a *attempt, response *http.Response, addr netip.Addr, re
 		r.dropSource()
 		taken := src
 		r.response, r.source, response.Body = response, &taken, http.NoBody
-	case resumable && !strings.Contains(a.signed.URL.Host, "s3-object-lambda"):
-		r.body = download.NewBody(a.call, span, src, a.downloadOptions(span))
+	case resumable && !isObjectLambda(a.call.op.bucket, a.signed.URL.Host):
+		r.body = download.NewBody(a.call, span, src, a.downloadOptions(span, won))
 		response.Body = r.body
 	default:
 		return false
@@ -59,12 +61,21 @@ func (r *resumer) adopt(a *attempt, response *http.Response, addr netip.Addr, re
 	return true
 }
 
-func (a *attempt) downloadOptions(span download.Span) download.Options {
+// isObjectLambda knows an alias, an ARN and a host. Such a function makes its bytes
+// anew for each request, and may well keep the stored object's ETag.
+func isObjectLambda(bucket, host string) bool {
+	return strings.HasSuffix(bucket, "--ol-s3") || strings.Contains(bucket, ":s3-object-lambda:") ||
+		strings.Contains(host, "--ol-s3.") || strings.Contains(host, "s3-object-lambda")
+}
+
+func (a *attempt) downloadOptions(span download.Span, won *request) download.Options {
 	shared := a.call.shared
 	bodies := shared.classes.get(classKey{endpoint: a.signed.URL.Host, operation: "GetObject body", size: sizeClassOf(span.Size())})
 	o := download.Options{
-		Policy: hedging.Off, Budget: bodies.budget, Silences: &bodies.trigger, Peers: &bodies.peers,
-		RoundTrip: a.class.trigger.Median(), StallTimeout: shared.settings.StallTimeout,
+		Policy: hedging.Off, Budget: &bodies.budget, Silences: &bodies.trigger, Peers: &bodies.peers,
+		RoundTrip: a.class.trigger.Median(),
+		// A server that took long to answer will take as long to answer a resume.
+		StallTimeout: shared.settings.stalls(1) + 2*time.Since(won.since()),
 	}
 	if a.call.hedging {
 		o.Policy = shared.settings.Hedging
@@ -96,8 +107,8 @@ func (c *call) Fetch(ctx context.Context, span download.Span, offset int64, avoi
 
 	*r.output = s3.GetObjectOutput{} // its maps and pointers are the caller's now
 	c.step.Restart()
-	c.history.needsFresh, c.history.avoid = true, avoid
-	_, _, err := r.next.HandleFinalize(ctx, middleware.FinalizeInput{Request: rangeRequest(r.request, span, offset)})
+	c.history = history{needsFresh: true, avoid: avoid}
+	_, _, err := c.runRetryLoop(ctx, rangeRequest(r.request, span, offset), r.next)
 	if err == nil {
 		err = checkResumed(r.response, span, offset)
 	}
@@ -110,7 +121,14 @@ func (c *call) Fetch(ctx context.Context, span download.Span, offset int64, avoi
 	return src, nil
 }
 
-func (*call) Changed(err error) bool { return errors.As(err, new(*ObjectChangedError)) }
+func (*call) Passing(err error) bool {
+	r := refusalOf(err)
+	if r.status == 0 {
+		return errors.As(err, new(*smithyhttp.RequestSendError)) && !errors.As(err, new(*tls.CertificateVerificationError))
+	}
+	outage := r.status >= http.StatusInternalServerError && r.status != http.StatusNotImplemented
+	return outage && !r.namesThrottle()
+}
 
 func (c *call) Throttling() bool { return c.limits.Throttling() }
 
@@ -156,12 +174,12 @@ func checkResumed(response *http.Response, want download.Span, offset int64) err
 }
 
 func explainResume(err error, span download.Span) error {
-	switch statusOf(err) {
+	switch refusalOf(err).status {
 	case http.StatusPreconditionFailed, http.StatusNotFound, http.StatusRequestedRangeNotSatisfiable:
 		return &ObjectChangedError{ETag: span.ETag, Err: err}
 	}
 	if errors.Is(err, io.EOF) { // a connection that closed before it answered
-		return fmt.Errorf("%s: %w", err.Error(), io.ErrUnexpectedEOF)
+		return &smithyhttp.RequestSendError{Err: io.ErrUnexpectedEOF}
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package s3client
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -14,126 +13,112 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/throughput"
 )
 
-// A smaller body goes into the socket's buffer at once, and cannot be seen to stall.
-const smallestWatchedUpload = 32 << 10
+const (
+	// A cut loses what has been sent. Waiting this many times as long first keeps
+	// a needless one from adding more than a fifth to the upload's time.
+	silencePerProgress = 4
 
-// uploadCutError ends an attempt so that the SDK rewinds the body and sends it again.
-type uploadCutError struct{ cause throughput.Cause }
+	// trailerBytes covers the framing after the payload of an aws-chunked body.
+	trailerBytes = 256
+)
 
-func (e *uploadCutError) Error() string {
-	return "evenkeel: the upload " + string(e.cause) + " before its last byte"
-}
-func (*uploadCutError) Unwrap() error { return ErrStalled }
-
-// uploadWatch cuts one attempt's upload if it stalls or crawls.
-type uploadWatch struct {
-	call       *call
-	class      *class
-	gate       gate
-	cancel     context.CancelFunc
-	lastChance bool
-
-	mu       sync.Mutex
-	timer    *time.Timer
+// upload follows the caller's body through one attempt.
+type upload struct {
+	request  *smithyhttp.Request // reads through the gate
+	gate     gate
 	transfer *throughput.Transfer
-	moved    int64
-	blocked  time.Duration
-	ended    bool
-	why      throughput.Cause
+	link     *throughput.Link
+	measured progress // as far as the transfer has been told
 }
 
-// sendUpload sends a PutObject or UploadPart that is not hedged.
-func (a *attempt) sendUpload(ctx context.Context, req *request) reply {
-	size := a.bodySize()
-	if !a.call.rewindable || size < smallestWatchedUpload {
-		return a.send(ctx, req, a.signed)
+func (a *attempt) watchUpload() (err error) {
+	c, stream, size := a.call, a.signed.GetStream(), a.bodySize()
+	_, isPipe := stream.(*io.PipeReader)
+	if size == 0 && !isPipe || !c.op.kind.uploads() && c.rewindable {
+		return nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel() // send reads an upload's reply whole
-	w := &uploadWatch{call: a.call, class: a.class, cancel: cancel, lastChance: a.call.step.LastChance(a.signed)}
-	w.gate.reader, w.gate.left = a.signed.GetStream(), size
-	signed, err := a.signed.SetStream(&w.gate)
-	if err != nil {
-		return failure(err)
+	if isPipe { // the SDK sends a pipe in chunks, whatever its length
+		size = -1
 	}
-
-	w.mu.Lock()
-	documented := a.call.shared.settings.Hedging == hedging.Documented
-	w.transfer = a.class.peers.Start(time.Now(), size, throughput.Kind{Upload: true, Documented: documented})
-	if a.call.history.cutForCrawling {
-		w.transfer.Retried()
+	u := &upload{link: &a.class.link, gate: gate{reader: stream, left: size}}
+	if u.request, err = a.signed.SetStream(&u.gate); err != nil {
+		return err
 	}
-	w.timer = time.AfterFunc(w.transfer.Window()/2, w.check)
-	w.mu.Unlock()
+	u.request.ContentLength = size
+	kind := throughput.Kind{Link: u.link, Documented: c.shared.settings.Hedging == hedging.Documented}
+	u.transfer = a.class.peers.Start(time.Now(), max(size, 0), kind)
+	if c.history.cutForCrawling {
+		u.transfer.Retried()
+	}
+	a.upload = u
+	return nil
+}
 
-	r := a.send(ctx, req, signed)
+func (u *upload) checkAfter(silence time.Duration) time.Duration {
+	return min(max(u.transfer.Window()/2, silence/16), time.Second)
+}
 
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.ended = true
-	w.timer.Stop()
+func (u *upload) measure(now time.Time) (p progress, crawling bool) {
+	p = u.gate.progress(now)
+	if p.longest > u.measured.longest {
+		u.link.Outlasted(now, p.longest)
+	}
+	if !p.sent {
+		crawling = u.transfer.Advance(now, p.moved-u.measured.moved, p.blocked-u.measured.blocked)
+		u.measured = p
+	}
+	u.measured.longest = p.longest
+	return p, crawling
+}
+
+func (u *upload) finish(now time.Time) {
+	p := u.gate.progress(now)
+	u.transfer.Advance(now, p.moved-u.measured.moved, 0)
+	u.transfer.Finish(now)
+	u.link.Outlasted(now, max(p.longest, p.quiet))
+}
+
+// cutUpload returns nil unless an upload that has not sent its last byte had better start again.
+func (a *attempt) cutUpload(now time.Time, silence time.Duration, p progress, crawling bool) *cutError {
+	c, h, u := a.call, &a.call.history, a.upload
+	limit := c.shared.settings.StallTimeout
+	if p.started { // otherwise it is still connecting
+		limit = min(limit, max(throughput.SurelyStalled<<(2*h.cuts), 2*u.transfer.Window(), silencePerProgress*(p.blocked-p.quiet)))
+	}
+	cause := throughput.Stalled
 	switch {
-	case w.why != "" && r.err != nil && a.ctx.Err() == nil:
-		a.call.shared.counts.uploadsCut.Add(1)
-		a.call.client.Metrics().Resumed(ctx, string(w.why))
-		a.call.history.cuts, a.call.history.cutForCrawling = a.call.history.cuts+1, w.why == throughput.Crawled
-		r = failure(&smithyhttp.RequestSendError{Err: &uploadCutError{w.why}})
-	case r.good():
-		w.transfer.Advance(time.Now(), size-w.moved, 0)
-		w.transfer.Finish(time.Now())
+	case u.link.ShouldCut(now, throughput.Silence{For: silence, Limit: limit, SharedLimit: c.shared.settings.stalls(2), Size: a.bodySize()}):
+	case crawling && c.hedging && !c.Throttling() && a.class.budget.Take():
+		cause = throughput.Crawled
+	default:
+		return nil
 	}
-	return r
+	if !u.gate.tryCut() {
+		return nil
+	}
+	h.cuts, h.cutForCrawling = h.cuts+1, cause == throughput.Crawled
+	return &cutError{cause: cause, beforeLastByte: true, repeat: true}
 }
-
-func (w *uploadWatch) check() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	moved, blocked, quiet, sent := w.gate.progress()
-	if w.ended || sent {
-		return
-	}
-	crawling := w.transfer.Advance(time.Now(), moved-w.moved, blocked-w.blocked)
-	w.moved, w.blocked = moved, blocked
-
-	why := throughput.Stalled
-	if quiet < w.quietLimit() {
-		why = throughput.Crawled
-		if !crawling || !w.call.hedging || w.lastChance || w.call.Throttling() || !w.class.budget.Take() {
-			w.timer.Reset(min(w.transfer.Window()/2, time.Second))
-			return
-		}
-	}
-	if w.gate.tryCut() {
-		w.why = why
-		w.cancel()
-	}
-}
-
-// quietLimit grows with each cut, since a cut loses what has been sent, and the
-// last attempt gets all the time there is.
-func (w *uploadWatch) quietLimit() time.Duration {
-	if w.lastChance {
-		return w.call.shared.settings.StallTimeout
-	}
-	return min(max(throughput.SurelyStalled<<(2*min(w.call.history.cuts, 4)), 2*w.transfer.Window()), w.call.shared.settings.StallTimeout)
-}
-
-// trailerBytes covers the framing after the payload of an aws-chunked body.
-const trailerBytes = 256
 
 // gate hands a body to the transport, and can stop it for as long as that is
 // sure to keep the server from committing it.
 type gate struct {
-	mu     sync.Mutex
-	reader io.Reader
-	left   int64
-	cut    bool
+	mu       sync.Mutex
+	reader   io.Reader
+	left     int64
+	cut      bool
+	inCaller bool
+	returned time.Time // from the latest read
+	past     progress
+}
 
-	// For a watched upload.
-	started, inCaller bool
-	returned          time.Time // from the latest read
-	moved             int64
-	blocked           time.Duration
+// progress is how far a body has come. Its times are waits for the network, not for the caller.
+type progress struct {
+	started, sent bool
+	moved         int64
+	blocked       time.Duration // in all
+	quiet         time.Duration // the present wait
+	longest       time.Duration // of the waits that have ended
 }
 
 var errCut = errors.New("evenkeel: the upload was cut")
@@ -145,10 +130,11 @@ func (g *gate) Read(p []byte) (int, error) {
 		g.mu.Unlock()
 		return 0, errCut
 	}
-	if g.started {
-		g.blocked += time.Since(g.returned)
+	if g.past.started {
+		wait := time.Since(g.returned)
+		g.past.blocked, g.past.longest = g.past.blocked+wait, max(g.past.longest, wait)
 	}
-	g.started, g.inCaller = true, true
+	g.past.started, g.inCaller = true, true
 	g.mu.Unlock()
 
 	n, err := reader.Read(p)
@@ -159,7 +145,7 @@ func (g *gate) Read(p []byte) (int, error) {
 		return 0, errCut
 	}
 	g.left -= int64(n)
-	g.moved += int64(n)
+	g.past.moved += int64(n)
 	g.inCaller, g.returned = false, time.Now()
 	if err == io.EOF {
 		g.reader = http.NoBody // a losing hedged write does not keep its copy of the body
@@ -175,15 +161,15 @@ func (g *gate) tryCut() bool {
 	return g.cut
 }
 
-func (g *gate) sentLocked() bool { return g.left == 0 || g.moved > 0 && g.left <= trailerBytes }
+func (g *gate) sentLocked() bool { return g.left == 0 || g.past.moved > 0 && g.left <= trailerBytes }
 
-// progress returns the bytes handed over, the time spent waiting for the network
-// in all, and how long the present wait has lasted.
-func (g *gate) progress() (moved int64, blocked, quiet time.Duration, sent bool) {
+func (g *gate) progress(now time.Time) progress {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.started && !g.inCaller {
-		quiet = time.Since(g.returned)
+	p := g.past
+	if p.started && !g.inCaller {
+		p.quiet = max(now.Sub(g.returned), 0)
 	}
-	return g.moved, g.blocked + quiet, quiet, g.sentLocked()
+	p.blocked, p.sent = p.blocked+p.quiet, g.sentLocked()
+	return p
 }

@@ -20,8 +20,8 @@ type Origin interface {
 	// outside avoid. Calls do not overlap.
 	Fetch(ctx context.Context, span Span, offset int64, avoid []netip.Addr) (*Source, error)
 
-	// Changed tells whether an error of Fetch means that the object is another now.
-	Changed(err error) bool
+	// Passing tells whether time may cure an error of Fetch, as with a network that is away.
+	Passing(err error) bool
 
 	// Throttling tells whether the server is pushing back.
 	Throttling() bool
@@ -145,7 +145,7 @@ func (b *Body) beginRead(room int) (*Source, int, error) {
 func (b *Body) endRead(src *Source, n int, err error) (int, <-chan struct{}, error) {
 	now := time.Now()
 	b.mu.Lock()
-	defer b.mu.Unlock()
+	defer b.unlock()
 	if b.err != nil {
 		return 0, nil, b.err
 	}

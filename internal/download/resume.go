@@ -1,6 +1,7 @@
 package download
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -33,16 +34,28 @@ type resumes struct {
 	resumedAt   int64
 
 	failure          error // of the latest resume since a byte came
+	passing          error // that the running resume last met
 	failedAt         time.Time
 	failedFor        throughput.Cause
 	denied           bool
 	replacedForStall bool
+	count            func() // for unlock to call
 }
 
 type resume struct {
 	cause  throughput.Cause
 	cancel context.CancelFunc
 	done   chan struct{}
+}
+
+// unlock keeps the user's metrics provider from running under the lock.
+func (b *Body) unlock() {
+	count := b.count
+	b.count = nil
+	b.mu.Unlock()
+	if count != nil {
+		count()
+	}
 }
 
 func (b *Body) watchLocked(d time.Duration) {
@@ -57,7 +70,7 @@ func (b *Body) watchLocked(d time.Duration) {
 // check runs on the watchdog. Time that the caller spends not reading never counts.
 func (b *Body) check() {
 	b.mu.Lock()
-	defer b.mu.Unlock()
+	defer b.unlock()
 	b.watching = false
 	if b.err != nil || !b.reading || b.ctx.Err() != nil {
 		return
@@ -65,8 +78,8 @@ func (b *Body) check() {
 	quiet, timeout := time.Since(b.readSince), b.options.StallTimeout
 	idle := b.resume == nil && b.replacement == nil
 	switch {
-	case quiet >= timeout && !b.origin.Throttling(), b.origin.Changed(b.failure) && quiet >= throughput.SurelyStalled:
-		b.endLocked(b.origin.Failure(b.offset-b.span.First, errors.Join(throughput.ErrStalled, b.failure)))
+	case quiet >= timeout && (b.failure != nil || !b.origin.Throttling()):
+		b.endLocked(b.origin.Failure(b.offset-b.span.First, errors.Join(throughput.ErrStalled, cmp.Or(b.failure, b.passing))))
 		return
 	case quiet < b.quietLimit:
 		b.watchLocked(b.quietLimit - quiet)
@@ -85,7 +98,7 @@ func (b *Body) mayHedgeLocked() bool {
 	}
 	if b.hedges() && !b.denied {
 		b.denied = true
-		b.origin.HedgeDenied(b.ctx)
+		b.count = func() { b.origin.HedgeDenied(b.ctx) }
 	}
 	return false
 }
@@ -135,7 +148,7 @@ func (b *Body) startResumeLocked(why throughput.Cause) {
 		pause = engine.Backoff(1)
 	}
 	previous, offset, avoid, patience := b.previous, b.offset, b.avoid, b.quietLimit
-	b.resume, b.previous = r, r.done
+	b.resume, b.previous, b.passing = r, r.done, nil
 
 	go func() {
 		defer close(r.done)
@@ -149,11 +162,19 @@ func (b *Body) startResumeLocked(why throughput.Cause) {
 
 // fetch asks until a source moves. The watchdog bounds how long that takes.
 func (b *Body) fetch(ctx context.Context, offset int64, avoid []netip.Addr, pause, patience time.Duration) (*Source, error) {
-	for breaks := 0; ; {
+	for breaks, failures := 0, 0; ; {
 		if err := smithytime.SleepWithContext(ctx, pause); err != nil {
 			return nil, err
 		}
 		src, err := b.origin.Fetch(ctx, b.span, offset, avoid)
+		if err != nil && ctx.Err() == nil && b.origin.Passing(err) {
+			b.mu.Lock()
+			b.passing = err
+			b.mu.Unlock()
+			failures++
+			pause = engine.Backoff(failures)
+			continue
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -174,7 +195,7 @@ func (b *Body) fetch(ctx context.Context, offset int64, avoid []netip.Addr, paus
 
 func (b *Body) finishResume(r *resume, src *Source, err error) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
+	defer b.unlock()
 	if b.resume != r { // dropped
 		if err == nil {
 			src.Close()
@@ -191,7 +212,7 @@ func (b *Body) finishResume(r *resume, src *Source, err error) {
 	src.Release = r.cancel // the parent of the response's context
 	b.replacement, b.resumedAt, b.failure = src, b.offset, nil
 	b.source.Close() // ends a blocked read
-	b.origin.Resumed(b.ctx, r.cause)
+	b.count = func() { b.origin.Resumed(b.ctx, r.cause) }
 	if r.cause == throughput.Stalled {
 		b.replacedForStall = true
 		b.options.Budget.PaidOff()

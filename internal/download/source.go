@@ -34,7 +34,7 @@ func SpanOf(response *http.Response) (Span, bool) {
 	}
 	lengthAgrees := response.ContentLength < 0 || response.ContentLength == s.Size()
 	strong := s.ETag != "" && !strings.HasPrefix(s.ETag, "W/")
-	return s, strong && lengthAgrees && 0 <= s.First && s.First < s.End && !response.Uncompressed
+	return s, strong && lengthAgrees && 0 <= s.First && s.First < s.End && !response.Uncompressed && response.Header.Get("Accept-Ranges") != "none"
 }
 
 // Size is the number of bytes.

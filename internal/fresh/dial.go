@@ -34,33 +34,34 @@ func dialerOf(t *http.Transport, readTimeout time.Duration) dialFunc {
 }
 
 // dial connects through the user's dialer, to the best address of a new look-up.
-func (h *Host) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	name, port, _ := net.SplitHostPort(address)
-	if _, err := netip.ParseAddr(name); err == nil || address != h.address || h.template.ByName {
-		return h.userDial(ctx, network, address) // an address already, or a proxy
+func (h *host) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+	route, routed := ctx.Value(routeKey{}).(*Route)
+	if routed && route.Via == NewConnection {
+		defer func() { route.setSocket(conn) }()
 	}
-	plan, ok := ctx.Value(dialPlanKey{}).(*dialPlan)
-	if !ok {
-		plan = &dialPlan{watch: new(Watch)}
+	name, port, _ := net.SplitHostPort(address)
+	if _, err := netip.ParseAddr(name); err == nil || address != h.address || !routed || route.ByName {
+		return h.userDial(ctx, network, address) // an address already, or a proxy
 	}
 
 	addrs, conn, err := h.lookUp(ctx, network, name)
+	route.Health.offered(addrs)
 	if conn != nil || err != nil {
 		return conn, err
 	}
-	avoid := slices.Clone(plan.avoid)
+	avoid := slices.Clone(route.Avoid)
 	for range min(len(addrs), mostAddressesDialled) {
-		addr := h.choose(addrs, avoid)
-		plan.watch.reach(Dialling, addr)
+		addr := route.Health.choose(addrs, avoid)
+		route.reach(Dialling, addr)
 		conn, err := h.userDial(ctx, network, net.JoinHostPort(addr.String(), port))
 		if err == nil || ctx.Err() != nil {
 			return conn, err
 		}
-		h.Failed(addr, time.Now())
+		route.Health.Failed(addr, time.Now())
 		avoid = append(avoid, addr)
 	}
 	// The dialer may accept only names, or reach only the other IP family.
-	plan.watch.reach(Dialling, netip.Addr{})
+	route.reach(Dialling, netip.Addr{})
 	return h.userDial(ctx, network, address)
 }
 

@@ -29,28 +29,42 @@ type addressRecord struct {
 	at       time.Time // when the latest request to fail or be answered started
 }
 
-// health remembers the addresses of one host that have been slow.
-type health struct {
+// Health remembers the addresses of one host that have been slow, for any number
+// of transports. It is safe for concurrent use.
+type Health struct {
 	slowUntil atomic.Value // the time.Time until which some address is slow
 
 	mu     sync.Mutex
 	byAddr map[netip.Addr]addressRecord
 	late   map[netip.Addr]int // running requests that are slower than most
+	known  []netip.Addr       // from the latest look-up
 	turn   int
 }
 
-func (h *health) anySlow() bool {
-	until, ok := h.slowUntil.Load().(time.Time)
-	return ok && time.Now().Before(until)
+// NewHealth knows no address.
+func NewHealth() *Health {
+	return &Health{byAddr: map[netip.Addr]addressRecord{}, late: map[netip.Addr]int{}}
 }
 
-func (h *health) isSlow(addr netip.Addr) bool {
+func (h *Health) offered(addrs []netip.Addr) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.failuresLocked(addr) >= failuresToSlow
+	if len(addrs) > 0 {
+		h.known = addrs
+	}
 }
 
-func (h *health) failuresLocked(addr netip.Addr) int {
+// WantsDetour tells whether some address is slow, while DNS offers one that is not.
+func (h *Health) WantsDetour() bool {
+	if until, ok := h.slowUntil.Load().(time.Time); !ok || time.Now().After(until) {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.ContainsFunc(h.known, func(addr netip.Addr) bool { return h.failuresLocked(addr) < failuresToSlow })
+}
+
+func (h *Health) failuresLocked(addr netip.Addr) int {
 	if record, ok := h.byAddr[addr]; ok && time.Since(record.at) < remembered {
 		return record.failures
 	}
@@ -58,14 +72,14 @@ func (h *health) failuresLocked(addr netip.Addr) int {
 }
 
 // suspect tells whether a hedge had better go elsewhere.
-func (h *health) suspect(addr netip.Addr) bool {
+func (h *Health) suspect(addr netip.Addr) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.failuresLocked(addr) > 0 || h.late[addr] >= lateToSilent
 }
 
 // CountLate counts the running requests to an address that are slower than most.
-func (h *health) CountLate(addr netip.Addr, change int) {
+func (h *Health) CountLate(addr netip.Addr, change int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.late[addr] += change; h.late[addr] == 0 {
@@ -73,14 +87,17 @@ func (h *health) CountLate(addr netip.Addr, change int) {
 	}
 }
 
-func (h *health) silentSince(addr netip.Addr, started time.Time) bool {
+// Silent tells whether an address has stopped answering since a request began at
+// started, while DNS offers others.
+func (h *Health) Silent(addr netip.Addr, started time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.failuresLocked(addr) >= failuresToSlow || h.late[addr] >= lateToSilent && !h.byAddr[addr].at.After(started)
+	silent := h.failuresLocked(addr) >= failuresToSlow || h.late[addr] >= lateToSilent && !h.byAddr[addr].at.After(started)
+	return silent && len(h.known) > 1
 }
 
 // Answered records that an address promptly answered a request that began at started.
-func (h *health) Answered(addr netip.Addr, started time.Time) {
+func (h *Health) Answered(addr netip.Addr, started time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if record := h.byAddr[addr]; h.failuresLocked(addr) < failuresToSlow && started.After(record.at) {
@@ -90,7 +107,7 @@ func (h *health) Answered(addr netip.Addr, started time.Time) {
 
 // Failed records that a request to an address broke, or lost to a quick hedge.
 // It tells whether the address now counts as slow.
-func (h *health) Failed(addr netip.Addr, started time.Time) (slow bool) {
+func (h *Health) Failed(addr netip.Addr, started time.Time) (slow bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	failures := h.failuresLocked(addr)
@@ -105,7 +122,7 @@ func (h *health) Failed(addr netip.Addr, started time.Time) (slow bool) {
 	return failures == failuresToSlow
 }
 
-func (h *health) storeLocked(addr netip.Addr, record addressRecord) {
+func (h *Health) storeLocked(addr netip.Addr, record addressRecord) {
 	if _, known := h.byAddr[addr]; !known && len(h.byAddr) >= mostAddresses {
 		maps.DeleteFunc(h.byAddr, func(other netip.Addr, _ addressRecord) bool { return h.failuresLocked(other) == 0 })
 		if len(h.byAddr) >= mostAddresses {
@@ -117,7 +134,7 @@ func (h *health) storeLocked(addr netip.Addr, record addressRecord) {
 
 // choose takes turns among the addresses with the fewest failures and late
 // requests, outside avoid if possible.
-func (h *health) choose(addrs, avoid []netip.Addr) netip.Addr {
+func (h *Health) choose(addrs, avoid []netip.Addr) netip.Addr {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var best []netip.Addr

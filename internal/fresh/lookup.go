@@ -79,7 +79,7 @@ func (l *lookups) record(addrs []netip.Addr) {
 
 // lookUp returns the host's addresses, of the family that the resolver prefers.
 // A dialer that makes no look-up of the host returns its connection instead.
-func (h *Host) lookUp(ctx context.Context, network, name string) ([]netip.Addr, net.Conn, error) {
+func (h *host) lookUp(ctx context.Context, network, name string) ([]netip.Addr, net.Conn, error) {
 	if addrs, shared := h.lookups.share(ctx); shared {
 		return addrs, nil, ctx.Err()
 	}
@@ -88,8 +88,8 @@ func (h *Host) lookUp(ctx context.Context, network, name string) ([]netip.Addr, 
 		conn  net.Conn
 		err   error
 	)
-	if h.template.Resolver != nil {
-		addrs, err = resolveAlone(ctx, h.template.Resolver(), name)
+	if h.options.Resolver != nil {
+		addrs, err = resolveAlone(ctx, h.options.Resolver(), name)
 	} else {
 		addrs, conn, err = h.resolveByDialling(ctx, network, name)
 	}
@@ -117,7 +117,7 @@ func resolveAlone(ctx context.Context, r *net.Resolver, name string) ([]netip.Ad
 
 // resolveByDialling learns the addresses from a resolver that is hidden in a
 // dial function: it starts a dial, and cancels it if the look-up offers a choice.
-func (h *Host) resolveByDialling(ctx context.Context, network, name string) ([]netip.Addr, net.Conn, error) {
+func (h *host) resolveByDialling(ctx context.Context, network, name string) ([]netip.Addr, net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var (

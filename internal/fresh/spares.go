@@ -3,7 +3,6 @@ package fresh
 import (
 	"context"
 	"net/http"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -19,7 +18,7 @@ const (
 
 type spare struct {
 	conn   *http.ClientConn
-	addr   netip.Addr
+	route  *Route // that it was dialled by
 	expiry *time.Timer
 }
 
@@ -34,7 +33,7 @@ type spares struct {
 
 // takeSpare returns nil if no spare suits. Either way it dials more if they
 // are in demand.
-func (h *Host) takeSpare(avoid []netip.Addr) (conn *http.ClientConn, addr netip.Addr) {
+func (h *host) takeSpare(route *Route) (conn *http.ClientConn) {
 	s := &h.spares
 	choice := len(h.lookups.latest()) > 1
 	now := time.Now()
@@ -42,9 +41,12 @@ func (h *Host) takeSpare(avoid []netip.Addr) (conn *http.ClientConn, addr netip.
 	defer s.mu.Unlock()
 
 	for i, candidate := range s.ready {
-		suspect := choice && (slices.Contains(avoid, candidate.addr) || h.suspect(candidate.addr))
+		addr := candidate.route.Addr()
+		suspect := choice && (slices.Contains(route.Avoid, addr) || route.Health.suspect(addr))
 		if !suspect && candidate.conn.Err() == nil && candidate.expiry.Stop() {
-			conn, addr = candidate.conn, candidate.addr
+			conn = candidate.conn
+			route.reach(Dialling, addr)
+			route.setSocket(candidate.route.socket)
 			s.ready = slices.Delete(s.ready, i, i+1)
 			break
 		}
@@ -54,17 +56,16 @@ func (h *Host) takeSpare(avoid []netip.Addr) (conn *http.ClientConn, addr netip.
 	s.takes[s.next], s.next = now, (s.next+1)%busyTakes
 	for busy && len(s.ready)+s.dialling < mostSpares {
 		s.dialling++
-		go h.dialSpare()
+		go h.dialSpare(&Route{Via: NewConnection, Health: route.Health, ByName: route.ByName})
 	}
-	return conn, addr
+	return conn
 }
 
-func (h *Host) dialSpare() {
+func (h *host) dialSpare(route *Route) {
 	ctx, cancel := context.WithTimeout(context.Background(), spareLife)
 	defer cancel()
 	request := &http.Request{Method: http.MethodGet, URL: h.url, Host: h.url.Host, Header: http.Header{}}
-	plan := &dialPlan{request: request.WithContext(ctx), watch: new(Watch)}
-	conn, err := h.connect(ctx, plan)
+	conn, err := h.connect(request.WithContext(route.Attach(ctx)), route)
 
 	s := &h.spares
 	s.mu.Lock()
@@ -73,7 +74,7 @@ func (h *Host) dialSpare() {
 	if err != nil {
 		return
 	}
-	made := &spare{conn: conn, addr: plan.watch.Addr()}
+	made := &spare{conn: conn, route: route}
 	s.ready = append(s.ready, made)
 	made.expiry = time.AfterFunc(spareLife, func() {
 		s.mu.Lock()

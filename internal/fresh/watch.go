@@ -2,6 +2,7 @@ package fresh
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http/httptrace"
 	"net/netip"
@@ -22,23 +23,27 @@ const (
 
 // Watch follows one request's connection. The zero Watch is ready.
 type Watch struct {
-	trace httptrace.ClientTrace
+	hooks httptrace.ClientTrace
 
 	mu        sync.Mutex
 	stage     Stage
 	addr      netip.Addr
 	reachedAt time.Time
+	socket    net.Conn
 }
 
-// Trace returns a context under which an ordinary client reports to w.
-func (w *Watch) Trace(ctx context.Context) context.Context {
-	w.trace = httptrace.ClientTrace{
+// trace returns a context under which an ordinary client reports to w.
+func (w *Watch) trace(ctx context.Context) context.Context {
+	w.hooks = httptrace.ClientTrace{
 		GetConn:      func(string) { w.reach(Queued, netip.Addr{}) },
 		DNSStart:     func(httptrace.DNSStartInfo) { w.reach(Dialling, netip.Addr{}) },
 		ConnectStart: func(_, address string) { w.reach(Dialling, parseAddr(address)) },
-		GotConn:      func(info httptrace.GotConnInfo) { w.reach(Connected, peerOf(info.Conn)) },
+		GotConn: func(info httptrace.GotConnInfo) {
+			w.reach(Connected, peerOf(info.Conn))
+			w.setSocket(info.Conn)
+		},
 	}
-	return httptrace.WithClientTrace(ctx, &w.trace)
+	return httptrace.WithClientTrace(ctx, &w.hooks)
 }
 
 func (w *Watch) reach(stage Stage, addr netip.Addr) {
@@ -50,6 +55,26 @@ func (w *Watch) reach(stage Stage, addr netip.Addr) {
 	w.stage, w.addr = stage, addr
 	if stage > Queued {
 		w.reachedAt = time.Now()
+	}
+}
+
+func (w *Watch) setSocket(conn net.Conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.socket = conn
+}
+
+// ResetOnClose makes the connection drop what it has not sent when it closes.
+// Otherwise the kernel would go on delivering a request that was given up.
+func (w *Watch) ResetOnClose() {
+	w.mu.Lock()
+	conn := w.socket
+	w.mu.Unlock()
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(0) // fails if the connection has closed already
 	}
 }
 

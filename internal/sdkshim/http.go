@@ -5,27 +5,49 @@ import (
 	"net"
 	"net/http"
 	"reflect"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// HandlerBehind returns the SDK's handler behind the last step of Deserialize,
-// and whether that sends through client, rather than one given for a single call.
-func HandlerBehind(next middleware.DeserializeHandler, client aws.HTTPClient) (handler smithyhttp.ClientHandler, usesClient bool) {
-	field := fieldOf(reflect.ValueOf(next), "Next")
-	if !field.IsValid() {
-		return handler, false
+// OptionsOf returns the Options of one call, or nil if the stack does not show
+// them. They must not be changed.
+func OptionsOf[Options any](stack *middleware.Stack) *Options {
+	options, ok := callOptions(stack)
+	if !ok || options.Type() != reflect.TypeFor[Options]() {
+		return nil
 	}
-	handler, ok := reflect.TypeAssert[smithyhttp.ClientHandler](field)
-	used, want := reflect.ValueOf(handler).FieldByName("client"), reflect.ValueOf(client)
-	if !ok || used.Kind() != reflect.Interface || !want.IsValid() {
-		return handler, false
+	return (*Options)(options.Addr().UnsafePointer())
+}
+
+// Same tells whether two values have one type and, if they are pointers, one target.
+func Same[T any](a, b T) bool {
+	x, y := reflect.ValueOf(a), reflect.ValueOf(b)
+	return SameType(a, b) && (x.Kind() != reflect.Pointer || x.Pointer() == y.Pointer())
+}
+
+// SameType tells whether two interface values hold one type.
+func SameType[T any](a, b T) bool { return reflect.TypeOf(a) == reflect.TypeOf(b) }
+
+// UnwrapManager takes off the wrapper that both of the SDK's transfer managers put
+// around the HTTP client of a small upload. Whoever sends through inner must set
+// location to the request's URL, as the wrapper would. It is nil for any other client.
+func UnwrapManager(client aws.HTTPClient) (inner aws.HTTPClient, location *string) {
+	v := reflect.Indirect(reflect.ValueOf(client))
+	if !v.CanAddr() || v.Type().Name() != "recordLocationClient" || !strings.HasPrefix(v.Type().PkgPath(), "github.com/aws/aws-sdk-go-v2/") {
+		return client, nil
 	}
-	used = used.Elem()
-	return handler, used.IsValid() && used.Type() == want.Type() && (want.Kind() != reflect.Pointer || used.Pointer() == want.Pointer())
+	wrapped, url := fieldOf(v, "httpClient"), fieldOf(v, "location")
+	if !wrapped.IsValid() || url.Kind() != reflect.String {
+		return client, nil
+	}
+	inner, ok := reflect.TypeAssert[aws.HTTPClient](reflect.NewAt(wrapped.Type(), wrapped.Addr().UnsafePointer()).Elem())
+	if !ok {
+		return client, nil
+	}
+	return inner, (*string)(url.Addr().UnsafePointer())
 }
 
 // ResolverOf returns the resolver behind a transport's dialer. It returns nil

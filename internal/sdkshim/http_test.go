@@ -18,34 +18,19 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
-// lastHandler returns what follows the last step of Deserialize in a real call.
-func lastHandler(t *testing.T, cfg aws.Config, optFns ...func(*s3.Options)) (last middleware.DeserializeHandler) {
-	errSeen := errors.New("seen")
+func TestACallShowsItsOwnOptions(t *testing.T) {
+	cfg, errSeen := sim.HandlerConfig(nil), errors.New("seen")
+	other := sim.HandlerConfig(nil).HTTPClient
 	cfg.APIOptions = append(cfg.APIOptions, func(stack *middleware.Stack) error {
-		return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("last", func(
-			_ context.Context, _ middleware.DeserializeInput, next middleware.DeserializeHandler,
-		) (middleware.DeserializeOutput, middleware.Metadata, error) {
-			last = next
-			return middleware.DeserializeOutput{}, middleware.Metadata{}, errSeen
-		}), middleware.After)
+		options := sdkshim.OptionsOf[s3.Options](stack)
+		require.NotNil(t, options)
+		assert.True(t, sdkshim.Same[aws.HTTPClient](other, options.HTTPClient))
+		assert.False(t, sdkshim.Same[aws.HTTPClient](cfg.HTTPClient, options.HTTPClient))
+		assert.Nil(t, sdkshim.OptionsOf[aws.Config](stack), "another shape falls back to the plain SDK")
+		return errSeen
 	})
-	_, err := s3.NewFromConfig(cfg).ListBuckets(t.Context(), nil, optFns...)
+	_, err := s3.NewFromConfig(cfg).ListBuckets(t.Context(), nil, func(o *s3.Options) { o.HTTPClient = other })
 	require.ErrorIs(t, err, errSeen)
-	return last
-}
-
-func TestTheSDKsHandlerShowsItsHTTPClient(t *testing.T) {
-	cfg := sim.HandlerConfig(nil)
-	handler, usesClient := sdkshim.HandlerBehind(lastHandler(t, cfg), cfg.HTTPClient)
-	assert.True(t, usesClient)
-	assert.NotNil(t, handler.Meter)
-
-	other := func(o *s3.Options) { o.HTTPClient = sim.HandlerConfig(nil).HTTPClient }
-	_, usesClient = sdkshim.HandlerBehind(lastHandler(t, cfg, other), cfg.HTTPClient)
-	assert.False(t, usesClient)
-
-	_, usesClient = sdkshim.HandlerBehind(middleware.DeserializeHandlerFunc(nil), cfg.HTTPClient)
-	assert.False(t, usesClient, "an unknown handler falls back to the plain SDK")
 }
 
 func TestTheSDKsDialersAreToldFromOthers(t *testing.T) {

@@ -44,8 +44,8 @@ const (
 
 // Kind says how a transfer is judged.
 type Kind struct {
-	// Upload says that a retry starts again from the first byte.
-	Upload bool
+	// Link is set for an upload, whose retry starts again from the first byte.
+	Link *Link
 
 	// Documented adds AWS's rule for transfers over LargeBytes: slower than 95% of the others.
 	Documented bool
@@ -62,6 +62,7 @@ type Transfer struct {
 	whole, current stretch
 	slowSince      time.Time // the end of the first slow window in this run
 	retried        bool      // and no window has been healthy since
+	finished       bool
 }
 
 // stretch is a part of a transfer, or all of it so far.
@@ -97,7 +98,7 @@ func (t *Transfer) fitWindow(v view) {
 		return time.Duration(min(float64(bytes)/v.median, time.Minute.Seconds()) * float64(time.Second))
 	}
 	t.window = min(max(timeFor(t.size)/12, shortestDownloadWindow), longestWindow)
-	if t.kind.Upload {
+	if t.kind.Link != nil {
 		t.window = max(t.window, shortestUploadWindow, timeFor(min(socketBuffer, t.size)))
 	}
 }
@@ -151,7 +152,7 @@ func (t *Transfer) isWorthRetrying(lately float64, v view) bool {
 	const overhead = 0.1 // seconds for a new request
 	remaining := float64(t.size - t.whole.bytes)
 	again := remaining
-	if t.kind.Upload {
+	if t.kind.Link != nil {
 		again = float64(t.size)
 	}
 	return remaining > lately*(again/v.median+overhead)
@@ -167,11 +168,14 @@ func (t *Transfer) Reconnected(now time.Time) {
 }
 
 // Finish records a transfer that is complete.
-func (t *Transfer) Finish(now time.Time) { t.publish(now, 0) }
+func (t *Transfer) Finish(now time.Time) {
+	t.finished = true
+	t.publish(now, 0)
+}
 
 // inBuffer is how many of the bytes so far may not have crossed the network.
 func (t *Transfer) inBuffer() int64 {
-	if t.kind.Upload {
+	if t.kind.Link != nil {
 		return min(t.whole.bytes, socketBuffer)
 	}
 	return 0
@@ -179,10 +183,18 @@ func (t *Transfer) inBuffer() int64 {
 
 func (t *Transfer) publish(now time.Time, inBuffer int64) {
 	crossed := t.whole.bytes - inBuffer
-	t.serial = t.peers.publish(record{
+	r := record{
 		serial: t.serial, at: now,
 		overall: speed(crossed, now.Sub(t.whole.start)),
 		lately:  speed(min(t.current.bytes, crossed), now.Sub(t.current.start)),
-	})
-	t.current = stretch{start: now}
+	}
+	t.serial, t.current = t.peers.publish(r), stretch{start: now}
+	switch {
+	case t.kind.Link == nil:
+	case t.finished:
+		t.kind.Link.moved(now, r.overall)
+		t.kind.Link.answered(now, t.whole.start)
+	default:
+		t.kind.Link.moved(now, min(r.overall, r.lately))
+	}
 }

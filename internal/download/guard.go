@@ -1,0 +1,48 @@
+package download
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"github.com/evenkeel-go/evenkeel/internal/throughput"
+)
+
+// guarded is a body that cannot be resumed.
+type guarded struct {
+	io.ReadCloser
+	release context.CancelFunc
+	timeout time.Duration
+	timer   *time.Timer
+	stalled atomic.Bool
+}
+
+// Guard fails a read of body that blocks for the timeout. It calls release, which
+// ends the response's context, once the body has been used.
+func Guard(body io.ReadCloser, timeout time.Duration, release context.CancelFunc) io.ReadCloser {
+	g := &guarded{ReadCloser: body, release: release, timeout: timeout}
+	g.timer = time.AfterFunc(timeout, func() {
+		g.stalled.Store(true)
+		_ = g.Close()
+	})
+	g.timer.Stop()
+	return g
+}
+
+func (g *guarded) Read(p []byte) (int, error) {
+	g.timer.Reset(g.timeout)
+	n, err := g.ReadCloser.Read(p)
+	g.timer.Stop()
+	if err == io.EOF {
+		g.release()
+	} else if err != nil && g.stalled.Load() {
+		err = throughput.ErrStalled
+	}
+	return n, err
+}
+
+func (g *guarded) Close() error {
+	defer g.release()
+	return g.ReadCloser.Close()
+}
