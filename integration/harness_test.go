@@ -42,9 +42,14 @@ func localStack(t *testing.T) backend { return newBackend(t, "EVENKEEL_LOCALSTAC
 
 func moto(t *testing.T) backend { return newBackend(t, "EVENKEEL_MOTO_URL") }
 
-func minIO(t *testing.T) backend {
+func minIO(t *testing.T) backend { return newMinIO(t, "EVENKEEL_MINIO_URL") }
+
+// busyMinIO serves two requests at a time, and answers 429 to the rest.
+func busyMinIO(t *testing.T) backend { return newMinIO(t, "EVENKEEL_BUSY_MINIO_URL") }
+
+func newMinIO(t *testing.T, variable string) backend {
 	t.Helper()
-	b := newBackend(t, "EVENKEEL_MINIO_URL")
+	b := newBackend(t, variable)
 	b.credentials = credentials.NewStaticCredentialsProvider(
 		setting(t, "EVENKEEL_MINIO_USER"), setting(t, "EVENKEEL_MINIO_PASSWORD"), "")
 	ca, err := os.ReadFile(setting(t, "EVENKEEL_MINIO_CA"))
