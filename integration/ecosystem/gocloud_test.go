@@ -39,7 +39,7 @@ func TestBlobConformanceOnMinIO(t *testing.T) {
 		return
 	}
 	passed := func(client string) (names []string) {
-		suite := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=3m", "-test.run=^"+t.Name()+"$")
+		suite := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=1m", "-test.run=^"+t.Name()+"$")
 		suite.Env = append(os.Environ(), clientVariable+"="+client)
 		output, _ := suite.CombinedOutput()
 		for _, match := range regexp.MustCompile(`--- PASS: (\S+)`).FindAllSubmatch(output, -1) {
@@ -104,8 +104,10 @@ func (h *harness) MakeDriverForNonexistentBucket(ctx context.Context) (driver.Bu
 	return h.open(ctx, "no-such-bucket")
 }
 
-func (h *harness) HTTPClient() *http.Client       { return h.http }
-func (*harness) SupportsCopy() bool               { return true }
-func (*harness) SupportsNonSlashDelimiters() bool { return true }
-func (*harness) SkipDownloadAt() bool             { return false }
-func (*harness) Close()                           {}
+// SupportsNonSlashDelimiters is false because MinIO's pages never end with one, whatever the client.
+func (*harness) SupportsNonSlashDelimiters() bool { return false }
+
+func (h *harness) HTTPClient() *http.Client { return h.http }
+func (*harness) SupportsCopy() bool         { return true }
+func (*harness) SkipDownloadAt() bool       { return false }
+func (*harness) Close()                     {}
