@@ -14,7 +14,7 @@ const (
 	// service, and more while stragglers keep losing to their hedges.
 	Learned Policy = iota
 
-	// Documented follows AWS's guidance for S3 to the letter: a hedge after
+	// Documented uses the times in AWS's guidance for S3: a hedge after
 	// 2 s and another 4 s later, the slowest 1% of requests of a fixed size, and
 	// the slowest 5% of transfers over 128 MB.
 	Documented

@@ -7,6 +7,7 @@
 //	go test ./trials -v -run Generated -seeds 17 -timeline
 //	go test ./trials -v -run Rows -compare               # with the peers' figures
 //	go test ./trials -v -run Rows/ECS_fixed -timeline -rounds 1
+//	go test ./trials -v -run 'Transfers$' -seeds 5000-5299   # S3 transfers on bad networks
 //
 // # Peers
 //
