@@ -138,7 +138,14 @@ func (k *Keel) setServices(o *Options) (err error) {
 // Join installs the keel in another config, such as one for a second region or
 // role. Its clients share the buckets and the report.
 func (k *Keel) Join(cfg *aws.Config) error {
-	if err := engine.Join(cfg, k.Apply); err != nil {
+	widen := cfg != nil && cfg.HTTPClient == nil && !k.engine.Settings.Disabled
+	apply := func(serviceID string, options any) {
+		if o, ok := options.(*s3.Options); ok && widen {
+			o.HTTPClient = sdkshim.WidenDefaultPool(o.HTTPClient, o.DefaultsMode)
+		}
+		k.Apply(serviceID, options)
+	}
+	if err := engine.Join(cfg, apply); err != nil {
 		return fmt.Errorf("evenkeel: %w", err)
 	}
 	return nil

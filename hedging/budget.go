@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	budgetShare = 0.05
+	defaultShare = 0.05
 
 	// A new budget holds firstReserve hedges. It saves up to largestReserve, but
 	// only largestRisk of them can be spent on hedges that do not pay off.
@@ -21,10 +21,14 @@ const (
 	trickle = 10 * time.Second
 )
 
-// Budget bounds the load that hedges add: 5% of requests, from a reserve of 10
+// Budget bounds the load that hedges add: a share of requests, from a reserve of 10
 // at the start and 200 at most, and 300 in any second. The zero Budget is
 // ready. It is safe for concurrent use.
 type Budget struct {
+	// Share is how much of a hedge each request earns, up to 1. Zero means 5%.
+	// Set it before the first use.
+	Share float64
+
 	mu sync.Mutex
 	// Both are relative to firstReserve, so that the zero value works.
 	saved, risk float64
@@ -33,12 +37,19 @@ type Budget struct {
 	inSecond    int
 }
 
+func shareOrDefault(share float64) float64 {
+	if share > 0 {
+		return min(share, 1)
+	}
+	return defaultShare
+}
+
 // Earn counts an ordinary request.
 func (b *Budget) Earn() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.saved = min(b.saved+budgetShare, largestReserve-firstReserve)
-	b.risk = min(b.risk+budgetShare, largestRisk-firstReserve)
+	b.saved = min(b.saved+shareOrDefault(b.Share), largestReserve-firstReserve)
+	b.risk = min(b.risk+shareOrDefault(b.Share), largestRisk-firstReserve)
 }
 
 // Take tells whether a hedge may be sent now, and pays for it.

@@ -1,6 +1,7 @@
 package hedging
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -11,8 +12,8 @@ const (
 	// AWS's delays: a hedge after 2 s, and another 4 s later.
 	documentedDelay = 2 * time.Second
 
-	// Below shortestDelay a hedge would be set off by the scheduler's noise.
-	shortestDelay = 10 * time.Millisecond
+	// Below defaultMinDelay a busy scheduler's noise would set off hedges.
+	defaultMinDelay = 10 * time.Millisecond
 
 	// A first guess needs roughSamples, and a percentile warmSamples.
 	roughSamples = 10
@@ -23,7 +24,7 @@ const (
 
 	// calmShare of healthy requests are hedged. Once stragglerShare of all
 	// requests prove to be stragglers, hedges rise to eagerShare in all: each
-	// straggler is then hedged sooner.
+	// straggler is then hedged sooner. Both are for the default budget.
 	calmShare      = 0.009
 	stragglerShare = 0.004
 	eagerShare     = 0.037
@@ -42,6 +43,13 @@ type Trigger struct {
 	// which lets the [Documented] policy hedge their slowest 1%.
 	FixedSize bool
 
+	// Share is that of the [Budget] which pays for the hedges. The [Learned] policy
+	// aims to spend about three quarters of it while there are stragglers.
+	Share float64
+
+	// MinDelay is the shortest delay. Zero means 10 ms.
+	MinDelay time.Duration
+
 	delay, median atomic.Int64 // zero until there are enough samples
 
 	mu        sync.Mutex
@@ -59,13 +67,13 @@ func (t *Trigger) Delay(hedge int) (time.Duration, bool) {
 	delay := time.Duration(t.delay.Load())
 	cold := delay == 0
 	if cold {
-		delay = documentedDelay
+		delay = max(documentedDelay, t.MinDelay)
 	}
 	switch {
 	case t.Policy == Off || hedge < 1 || hedge >= MaxLegs || t.Policy == Documented && hedge > 2:
 		return 0, false
 	case hedge == 2 && (cold || t.Policy == Documented):
-		return 2 * documentedDelay, true
+		return max(2*documentedDelay, t.MinDelay), true
 	case hedge <= 2:
 		return delay, true
 	}
@@ -145,7 +153,7 @@ func (t *Trigger) estimateLocked() {
 	default:
 		delay = min(durationAt(fence(middle, sigma)), documentedDelay)
 	}
-	t.delay.Store(int64(max(delay, shortestDelay)))
+	t.delay.Store(int64(max(delay, cmp.Or(max(t.MinDelay, 0), defaultMinDelay))))
 }
 
 // fence is the position past which a latency is a straggler's.
@@ -155,7 +163,8 @@ func fence(middle, sigma float64) float64 { return middle + max(4*sigma, binsPer
 // of all requests would move out to the stragglers once they passed 1%.
 func (t *Trigger) learnedLocked(middle, sigma float64) float64 {
 	healthy := t.finished.below(fence(middle, sigma))
-	calm := t.finished.position(healthy * (1 - calmShare))
+	scale := shareOrDefault(t.Share) / defaultShare
+	calm := t.finished.position(healthy * (1 - calmShare*min(scale, 1)))
 
 	// Hedges also beat some healthy requests, the more so the wider the spread,
 	// so the tail must be heavier than a lognormal spread would make it, too.
@@ -165,5 +174,5 @@ func (t *Trigger) learnedLocked(middle, sigma float64) float64 {
 	if min(stragglers, excess) < max(stragglerShare*t.count, 4) {
 		return calm
 	}
-	return min(calm, t.finished.position(t.count*(1-eagerShare)))
+	return min(calm, t.finished.position(t.count*(1-eagerShare*scale)))
 }

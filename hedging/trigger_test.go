@@ -88,7 +88,7 @@ func TestColdLearnedIsNoLaterThanDocumented(t *testing.T) {
 		for range warmSamples {
 			starts := tries(trigger)
 			require.Len(t, starts, MaxLegs-1)
-			require.GreaterOrEqual(t, starts[0], shortestDelay)
+			require.GreaterOrEqual(t, starts[0], defaultMinDelay)
 			require.LessOrEqual(t, starts[0], 2*time.Second)
 			require.LessOrEqual(t, starts[1], 6*time.Second)
 			s.serve(trigger, 1)

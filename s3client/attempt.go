@@ -66,9 +66,14 @@ func (a *attempt) run() reply {
 	}
 	a.add(&a.original, c.history.needsFresh, c.history.avoid)
 	c.limits.Traffic.Begin()
+	a.class.pool.begin()
 	r, winner, release := race.Run(a.ctx, a.firstCheck(), race.MostRequests, a)
 	status := r.status()
 	c.limits.Traffic.End(status > 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests)
+
+	if a.class.pool.end(&a.original.route) {
+		c.noteRedialling(a.class.pool.busiest.Load())
+	}
 
 	if hedgedWrite {
 		a.settleWrites(winner, r.good())
@@ -89,6 +94,7 @@ func (a *attempt) add(req *request, wantsFresh bool, avoid []netip.Addr) {
 	req.started, req.write, route.ByName = time.Now(), a.newDetachedWrite(), a.call.shared.settings.DialByName
 	if wantsFresh {
 		route.Via, route.Health, route.Avoid = fresh.NewConnection, connections.healthOf(a.signed.URL), avoid
+		route.MayReuse = req.isHedge && a.class.trigger.Policy == hedging.Learned
 	} else if route.Health = connections.knownHealth(a.signed.URL); route.Health != nil && route.Health.WantsDetour() {
 		route.Via = fresh.Detour
 	}
@@ -200,6 +206,9 @@ func (a *attempt) learn(winner int) {
 		a.class.budget.Refund()
 	} else if a.hedges.wanted {
 		a.class.trigger.Observe(latency, winner > 0)
+	}
+	if a.hedges.sent > 0 {
+		a.class.sawRace(winner > 0)
 	}
 	if c.op.lists && winner == 0 && a.hedges.sent > 0 && now.Sub(a.requests[1].since()) >= delay {
 		a.class.sawLongListing(now, latency)

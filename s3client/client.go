@@ -28,7 +28,11 @@ func New(cfg aws.Config, optFns ...func(*Options)) (*s3.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s3.NewFromConfig(cfg, m.Apply), nil
+	return s3.NewFromConfig(cfg, m.Apply, func(o *s3.Options) {
+		if cfg.HTTPClient == nil && !m.service.Settings.Disabled {
+			o.HTTPClient = sdkshim.WidenDefaultPool(o.HTTPClient, o.DefaultsMode)
+		}
+	}), nil
 }
 
 // Report returns a snapshot of what Evenkeel did for a client. It is empty for a
@@ -64,7 +68,7 @@ type sdkClient struct {
 
 	followsRoutes atomic.Bool // its wrapped transport ends in one of Evenkeel's
 
-	notedNotFresh, notedAttemptLimit atomic.Bool
+	notedNotFresh, notedAttemptLimit, notedRedialling atomic.Bool
 }
 
 // noteOnce keeps the cost of a note off all calls but the first.
@@ -102,7 +106,7 @@ func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
 	service := e.Service(s3.ServiceID)
 	return &Middleware{
 		settings: s, service: service, limits: prefixes.New(service, s.KMSRates, s.KMSGroups),
-		classes: newClasses(s.Hedging), connections: newConnections(),
+		classes: newClasses(&s), connections: newConnections(),
 		heldKeys: heldKeys{keys: map[objectName]*heldKey{}},
 	}, nil
 }

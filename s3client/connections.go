@@ -16,7 +16,7 @@ import (
 const mostHTTPClients = 256
 
 // connections gets fresh connections for all the clients of a [Middleware]. A
-// client's own HTTPClient is never replaced: other code depends on its type.
+// user's HTTPClient is never replaced: other code depends on its type.
 type connections struct {
 	health *bounded.Map[fresh.Origin, *fresh.Health]
 	copies *bounded.Map[aws.HTTPClient, *http.Client]
@@ -111,6 +111,7 @@ func (c *call) checkFreshness(req *request) {
 		c.client.followsRoutes.Store(true)
 	case !c.usesFreshHTTPClient():
 		c.client.noteOnce(&c.client.notedNotFresh, "An S3 client has an HTTP client that Evenkeel cannot copy, so its hedges "+
-			"and retries use pooled connections. Set the FreshHTTPClient option to give them fresh ones.")
+			"and retries use pooled connections. To give them fresh ones, put s3client.NewTransport at the bottom of its "+
+			"transports, or set the FreshHTTPClient option.")
 	}
 }

@@ -16,6 +16,9 @@ const (
 	// longestQueue is how long a wait for a pooled connection is not slowness.
 	longestQueue = 2 * time.Second
 
+	// silenceChecks is how often a late request looks at its address before it is hedged anyway.
+	silenceChecks = 4
+
 	// After a 503 or a 429, an attempt sends no further hedge for this long.
 	pauseAfterRefusal = 10 * time.Second
 )
@@ -48,6 +51,8 @@ func (a *attempt) hedgeDue(now time.Time) (start bool, askAgain time.Duration) {
 	}
 	if late := a.lateAfter(); n == 1 && (waited < late || a.addressIsSilent()) {
 		delay = late
+	} else if n == 1 && waited < delay { // the address may yet prove silent
+		return false, min(delay-waited, max((delay-late)/silenceChecks, time.Millisecond))
 	}
 	if waited < delay {
 		return false, delay - waited
@@ -85,6 +90,7 @@ func (a *attempt) lateAfter() time.Duration {
 	if median == 0 || a.call.op.lists || a.class.trigger.Policy != hedging.Learned {
 		return delay
 	}
+	delay, _ = a.class.trigger.Delay(1) // hedges that keep losing say nothing of a silent address
 	return min(max((median+delay)/2, median*3/2), delay)
 }
 

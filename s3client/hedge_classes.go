@@ -23,6 +23,11 @@ const (
 	mostClasses   = 2048
 
 	longListingRemembered = time.Minute
+
+	// Past freeLosses in a row, each hedge that loses adds stretchPerLoss to the
+	// delay, until that has doubled. One that wins takes it all back.
+	freeLosses     = 4
+	stretchPerLoss = 0.02
 )
 
 type sizeClass struct {
@@ -44,6 +49,7 @@ var sizeClasses = []sizeClass{
 type endpoint struct {
 	budget hedging.Budget
 	link   throughput.Link
+	pool   poolUse
 }
 
 // class holds what is learned about requests that should take about as long.
@@ -53,6 +59,7 @@ type class struct {
 	*endpoint
 
 	longListing atomic.Pointer[longListing]
+	losses      atomic.Int64 // races in a row that the original has won
 }
 
 // longListing is a listing that was as slow for its hedge as for the original. How
@@ -66,13 +73,28 @@ func (c *class) sawLongListing(now time.Time, latency time.Duration) {
 	c.longListing.Store(&longListing{latency, now})
 }
 
-// delay is the trigger's, but for a while no shorter than a long listing needs.
+func (c *class) sawRace(hedgeWon bool) {
+	if hedgeWon {
+		c.losses.Store(0)
+	} else {
+		c.losses.Add(1)
+	}
+}
+
+// delay is the trigger's, but longer while hedges keep losing, and for a while no
+// shorter than a long listing needs.
 func (c *class) delay(hedge int) (time.Duration, bool) {
 	delay, ok := c.trigger.Delay(hedge)
-	if long := c.longListing.Load(); ok && long != nil && c.trigger.Policy == hedging.Learned && time.Since(long.at) < longListingRemembered {
+	if !ok || c.trigger.Policy != hedging.Learned {
+		return delay, ok
+	}
+	if losses := c.losses.Load() - freeLosses; losses > 0 {
+		delay += time.Duration(float64(delay) * min(float64(losses)*stretchPerLoss, 1))
+	}
+	if long := c.longListing.Load(); long != nil && time.Since(long.at) < longListingRemembered {
 		delay = max(delay, long.latency*3/2)
 	}
-	return delay, ok
+	return delay, true
 }
 
 type classKey struct {
@@ -128,13 +150,13 @@ func (k classKey) sizeName() string {
 }
 
 type classes struct {
-	policy    hedging.Policy
+	settings  *Settings
 	endpoints *bounded.Map[string, *endpoint]
 	all       *bounded.Map[classKey, *class]
 }
 
-func newClasses(policy hedging.Policy) classes {
-	return classes{policy, bounded.NewMap[string, *endpoint](mostEndpoints), bounded.NewMap[classKey, *class](mostClasses)}
+func newClasses(s *Settings) classes {
+	return classes{s, bounded.NewMap[string, *endpoint](mostEndpoints), bounded.NewMap[classKey, *class](mostClasses)}
 }
 
 func sizeClassOf(size int64) int {
@@ -142,10 +164,11 @@ func sizeClassOf(size int64) int {
 }
 
 func (c *classes) get(key classKey) *class {
+	s := c.settings
 	return c.all.Get(key, func() *class {
 		return &class{
-			trigger:  hedging.Trigger{Policy: c.policy, FixedSize: key.fixedSize},
-			endpoint: c.endpoints.Get(key.endpoint, func() *endpoint { return new(endpoint) }),
+			trigger:  hedging.Trigger{Policy: s.Hedging, FixedSize: key.fixedSize, Share: s.HedgeBudget, MinDelay: s.MinHedgeDelay},
+			endpoint: c.endpoints.Get(key.endpoint, func() *endpoint { return &endpoint{budget: hedging.Budget{Share: s.HedgeBudget}} }),
 		}
 	})
 }

@@ -23,6 +23,14 @@ type Settings struct {
 	// and stalled transfers are still resumed or sent again. EVENKEEL_HEDGING.
 	Hedging hedging.Policy
 
+	// HedgeBudget is the share of an endpoint's requests that may be hedged, up to 1.
+	// The learned delays follow it. Zero means 0.05.
+	HedgeBudget float64
+
+	// MinHedgeDelay is the shortest wait before a hedge. Lower it for a store that
+	// answers in a few milliseconds, such as S3 Express. Zero means 10 ms.
+	MinHedgeDelay time.Duration
+
 	// HedgeWrites also hedges PutObject. Use it only for keys that are written
 	// once: the losing request may still commit, after the call has returned. This
 	// process's later writes of the key wait for the loser; other processes do not.
@@ -63,7 +71,7 @@ type Settings struct {
 
 	// FreshHTTPClient, if set, sends the hedges, and the retries after slow or
 	// broken attempts. Only clients whose own HTTP client Evenkeel cannot copy use
-	// it, such as one with a wrapped transport. It should have keep-alives turned off.
+	// it. It should have keep-alives turned off. For a wrapped transport, prefer [NewTransport].
 	FreshHTTPClient aws.HTTPClient
 }
 
@@ -73,8 +81,14 @@ func (s *Settings) validate() error {
 	if s.Hedging < hedging.Learned || s.Hedging > hedging.Off {
 		return fmt.Errorf("option Hedging is %v, want hedging.Learned, hedging.Documented or hedging.Off", s.Hedging)
 	}
+	if !(s.HedgeBudget >= 0 && s.HedgeBudget <= 1) {
+		return fmt.Errorf("option HedgeBudget is %v, want a share from 0 to 1, such as 0.05", s.HedgeBudget)
+	}
+	if s.MinHedgeDelay > time.Hour {
+		return fmt.Errorf("option MinHedgeDelay is %v, want at most an hour", s.MinHedgeDelay)
+	}
 	for name, value := range map[string]int64{
-		"TwinWatch": int64(s.TwinWatch), "StallTimeout": int64(s.StallTimeout),
+		"TwinWatch": int64(s.TwinWatch), "StallTimeout": int64(s.StallTimeout), "MinHedgeDelay": int64(s.MinHedgeDelay),
 		"MaxReplayBytes": s.MaxReplayBytes, "MaxTotalReplayBytes": s.MaxTotalReplayBytes,
 	} {
 		if value < 0 {

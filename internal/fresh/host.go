@@ -9,11 +9,17 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
-// idleTimeout is how long the detour keeps a connection that nobody uses.
-const idleTimeout = 5 * time.Second
+const (
+	// idleTimeout is how long a connection that has been used is kept for another request.
+	idleTimeout = 5 * time.Second
+
+	// With this many handshakes under way, another would queue behind them.
+	queueingHandshakes = 4
+)
 
 // host makes one transport's connections to one scheme, host and port.
 type host struct {
@@ -24,8 +30,10 @@ type host struct {
 	single   *http.Transport // makes single connections; its pool is unused
 	detour   *http.Transport
 
-	lookups lookups
-	spares  spares
+	lookups    lookups
+	spares     spares
+	proven     shelf // have each brought a whole answer
+	handshakes atomic.Int64
 }
 
 func newHost(t *Transport, endpoint *url.URL) *host {
@@ -70,8 +78,31 @@ func (h *host) clone(base *http.Transport) *http.Transport {
 
 type requestKey struct{}
 
+// sendOnDetour prefers the connections that hedges have left, which spares a
+// second wave of handshakes after an address has turned slow.
+func (h *host) sendOnDetour(req *http.Request, route *Route) (*http.Response, error) {
+	if conn := h.takeProven(req, route); conn != nil {
+		if response, err := h.sendOn(conn, req, route); err == nil || req.Context().Err() != nil {
+			return response, err
+		}
+	}
+	return h.detour.RoundTrip(req)
+}
+
+// takeProven serves only requests that can be sent again, since the server may
+// just have closed the connection.
+func (h *host) takeProven(req *http.Request, route *Route) *connection {
+	if req.Method != http.MethodGet && req.Method != http.MethodHead || req.Body != nil && req.Body != http.NoBody {
+		return nil
+	}
+	return h.proven.take(route.suits)
+}
+
 func (h *host) sendOnNewConnection(req *http.Request, route *Route) (*http.Response, error) {
 	conn := h.takeSpare(route)
+	if conn == nil && route.MayReuse && h.handshakes.Load() >= queueingHandshakes {
+		conn = h.takeProven(req, route)
+	}
 	if conn == nil {
 		var err error
 		if conn, err = h.connect(req, route); err != nil {
@@ -81,20 +112,39 @@ func (h *host) sendOnNewConnection(req *http.Request, route *Route) (*http.Respo
 			return nil, err
 		}
 	}
-	route.reach(Connected, route.Addr())
-	context.AfterFunc(req.Context(), func() { _ = conn.Close() })
-	return conn.RoundTrip(req)
+	return h.sendOn(conn, req, route)
+}
+
+// sendOn closes the connection with the request's context, unless a good answer
+// has been read to its end by then.
+func (h *host) sendOn(conn *connection, req *http.Request, route *Route) (*http.Response, error) {
+	route.reach(Connected, conn.addr)
+	route.setSocket(conn.socket)
+	keep := context.AfterFunc(req.Context(), func() { _ = conn.Close() })
+	response, err := conn.RoundTrip(req)
+	if err == nil && response.StatusCode < http.StatusInternalServerError && conn.addr.IsValid() {
+		shelveIfIdle := func(*http.ClientConn) {
+			if conn.InFlight() == 0 && conn.Available() > 0 && keep() {
+				h.proven.put(conn, idleTimeout)
+			}
+		}
+		conn.SetStateHook(shelveIfIdle)
+		shelveIfIdle(nil) // an answer with no body has ended already
+	}
+	return response, err
 }
 
 // connect dials on a goroutine of its own, as net/http's pool does, because the
 // user's dialer may ignore the context.
-func (h *host) connect(req *http.Request, route *Route) (*http.ClientConn, error) {
+func (h *host) connect(req *http.Request, route *Route) (*connection, error) {
 	type dialled struct {
 		conn *http.ClientConn
 		err  error
 	}
 	ctx := context.WithValue(req.Context(), requestKey{}, req)
 	route.reach(Dialling, netip.Addr{})
+	h.handshakes.Add(1)
+	defer h.handshakes.Add(-1)
 	result := make(chan dialled)
 	go func() {
 		conn, err := h.single.NewClientConn(ctx, h.url.Scheme, h.address)
@@ -108,7 +158,10 @@ func (h *host) connect(req *http.Request, route *Route) (*http.ClientConn, error
 	}()
 	select {
 	case r := <-result:
-		return r.conn, r.err
+		if r.err != nil {
+			return nil, r.err
+		}
+		return &connection{ClientConn: r.conn, addr: route.Addr(), socket: route.socketInUse()}, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -3,7 +3,7 @@ package fresh
 import (
 	"context"
 	"net/http"
-	"slices"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -16,16 +16,11 @@ const (
 	spareLife  = 2 * time.Second
 )
 
-type spare struct {
-	conn   *http.ClientConn
-	route  *Route // that it was dialled by
-	expiry *time.Timer
-}
-
 // spares holds connections that have been dialled and never used.
 type spares struct {
-	mu       sync.Mutex
-	ready    []*spare
+	shelf
+
+	demand   sync.Mutex
 	dialling int
 	takes    [busyTakes]time.Time
 	next     int
@@ -33,28 +28,15 @@ type spares struct {
 
 // takeSpare returns nil if no spare suits. Either way it dials more if they
 // are in demand.
-func (h *host) takeSpare(route *Route) (conn *http.ClientConn) {
-	s := &h.spares
-	choice := len(h.lookups.latest()) > 1
-	now := time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (h *host) takeSpare(route *Route) *connection {
+	s, choice, now := &h.spares, len(h.lookups.latest()) > 1, time.Now()
+	conn := s.take(func(addr netip.Addr) bool { return !choice || route.suits(addr) })
 
-	for i, candidate := range s.ready {
-		addr := candidate.route.Addr()
-		suspect := choice && (slices.Contains(route.Avoid, addr) || route.Health.suspect(addr))
-		if !suspect && candidate.conn.Err() == nil && candidate.expiry.Stop() {
-			conn = candidate.conn
-			route.reach(Dialling, addr)
-			route.setSocket(candidate.route.socket)
-			s.ready = slices.Delete(s.ready, i, i+1)
-			break
-		}
-	}
-
+	s.demand.Lock()
+	defer s.demand.Unlock()
 	busy := now.Sub(s.takes[s.next]) < spareLife
 	s.takes[s.next], s.next = now, (s.next+1)%busyTakes
-	for busy && len(s.ready)+s.dialling < mostSpares {
+	for busy && s.len()+s.dialling < mostSpares {
 		s.dialling++
 		go h.dialSpare(&Route{Via: NewConnection, Health: route.Health, ByName: route.ByName})
 	}
@@ -68,18 +50,9 @@ func (h *host) dialSpare(route *Route) {
 	conn, err := h.connect(request.WithContext(route.Attach(ctx)), route)
 
 	s := &h.spares
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.dialling--
-	if err != nil {
-		return
+	s.demand.Lock()
+	defer s.demand.Unlock()
+	if s.dialling--; err == nil {
+		s.put(conn, spareLife)
 	}
-	made := &spare{conn: conn, route: route}
-	s.ready = append(s.ready, made)
-	made.expiry = time.AfterFunc(spareLife, func() {
-		s.mu.Lock()
-		s.ready = slices.DeleteFunc(s.ready, func(other *spare) bool { return other == made })
-		s.mu.Unlock()
-		_ = conn.Close()
-	})
 }

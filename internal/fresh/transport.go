@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,7 +32,7 @@ const (
 	// pool would keep dialling whichever address DNS lists first.
 	Detour
 
-	// NewConnection has never been used, and closes when the request's context ends.
+	// NewConnection has never been used.
 	NewConnection
 )
 
@@ -43,6 +44,10 @@ type Route struct {
 	// Health may be nil only with UsersPool. Avoid is left out if DNS offers a choice.
 	Health *Health
 	Avoid  []netip.Addr
+
+	// MayReuse lets a request that wants a NewConnection take an open one to another
+	// address, when handshakes are queueing.
+	MayReuse bool
 
 	// ByName hands the dialer the host name every time, never an address.
 	ByName bool
@@ -59,6 +64,10 @@ func (r *Route) Attach(ctx context.Context) context.Context {
 		ctx = r.trace(ctx)
 	}
 	return context.WithValue(ctx, routeKey{}, r)
+}
+
+func (r *Route) suits(addr netip.Addr) bool {
+	return !slices.Contains(r.Avoid, addr) && !r.Health.suspect(addr)
 }
 
 // Followed tells whether the request has reached a [Transport].
@@ -98,7 +107,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	h := t.hosts.Get(Origin{req.URL.Scheme, req.URL.Host}, func() *host { return newHost(t, req.URL) })
 	if route.Via == Detour {
-		return h.detour.RoundTrip(req)
+		return h.sendOnDetour(req, route)
 	}
 	return h.sendOnNewConnection(req, route)
 }
@@ -108,5 +117,7 @@ func (t *Transport) CloseIdleConnections() {
 	t.base.CloseIdleConnections()
 	for _, h := range t.hosts.Snapshot() {
 		h.detour.CloseIdleConnections()
+		h.spares.closeAll()
+		h.proven.closeAll()
 	}
 }

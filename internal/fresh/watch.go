@@ -7,6 +7,7 @@ import (
 	"net/http/httptrace"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,7 +24,8 @@ const (
 
 // Watch follows one request's connection. The zero Watch is ready.
 type Watch struct {
-	hooks httptrace.ClientTrace
+	hooks   httptrace.ClientTrace
+	dialled atomic.Bool
 
 	mu        sync.Mutex
 	stage     Stage
@@ -41,6 +43,7 @@ func (w *Watch) trace(ctx context.Context) context.Context {
 		GotConn: func(info httptrace.GotConnInfo) {
 			w.reach(Connected, peerOf(info.Conn))
 			w.setSocket(info.Conn)
+			w.dialled.Store(!info.Reused)
 		},
 	}
 	return httptrace.WithClientTrace(ctx, &w.hooks)
@@ -64,12 +67,16 @@ func (w *Watch) setSocket(conn net.Conn) {
 	w.socket = conn
 }
 
+func (w *Watch) socketInUse() net.Conn {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.socket
+}
+
 // ResetOnClose makes the connection drop what it has not sent when it closes.
 // Otherwise the kernel would go on delivering a request that was given up.
 func (w *Watch) ResetOnClose() {
-	w.mu.Lock()
-	conn := w.socket
-	w.mu.Unlock()
+	conn := w.socketInUse()
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()
 	}
@@ -77,6 +84,9 @@ func (w *Watch) ResetOnClose() {
 		_ = tcp.SetLinger(0) // fails if the connection has closed already
 	}
 }
+
+// Dialled tells whether a pool had to open a connection for the request.
+func (w *Watch) Dialled() bool { return w.dialled.Load() }
 
 // Stage returns the stage and, once past Queued, when it was reached.
 func (w *Watch) Stage() (Stage, time.Time) {

@@ -66,6 +66,31 @@ func ResolverOf(t *http.Transport, configured *net.Resolver) func() *net.Resolve
 	return nil
 }
 
+// widePool leaves half of the 1,024 file descriptors that Lambda allows.
+const widePool = 512
+
+// WidenDefaultPool raises the idle limits of the HTTP client that the SDK makes for a
+// config without one. It returns any client that shows a user's hand as it is.
+func WidenDefaultPool(client aws.HTTPClient, mode aws.DefaultsMode) aws.HTTPClient {
+	buildable, ok := client.(*awshttp.BuildableClient)
+	if !ok || buildable == nil {
+		return client
+	}
+	// In any other mode the SDK edits the transport itself, in a copy for each client.
+	if mode == "" || mode == aws.DefaultsModeLegacy {
+		if edited := fieldOf(reflect.ValueOf(buildable), "transport"); edited.Kind() != reflect.Pointer || !edited.IsNil() {
+			return client
+		}
+	}
+	if t := buildable.GetTransport(); t.MaxIdleConns != awshttp.DefaultHTTPTransportMaxIdleConns ||
+		t.MaxIdleConnsPerHost != awshttp.DefaultHTTPTransportMaxIdleConnsPerHost {
+		return client
+	}
+	return buildable.WithTransportOptions(func(t *http.Transport) {
+		t.MaxIdleConns, t.MaxIdleConnsPerHost = max(t.MaxIdleConns, widePool), max(t.MaxIdleConnsPerHost, widePool)
+	})
+}
+
 // BucketAndKey reads the input of any S3 operation. A listing's key is its prefix.
 func BucketAndKey(input any) (bucket, key string) {
 	text := func(name string) string {
