@@ -34,7 +34,7 @@ func markdown(scenarios []scenario, book *results, withPlots bool) string {
 	}
 
 	intro := fmt.Sprintf("# Benchmark results\n\nMeasured against the simulator on loopback, not against AWS: %s.\n"+
-		"Calls, failures and wrong bytes are totals over the rounds. Other figures are medians unless marked.\n\n", book.Machine)
+		"Calls, failures and wrong bytes are totals over the rounds. Other figures are medians, with their range, unless marked.\n\n", book.Machine)
 	if book.Scale < 1 {
 		intro += fmt.Sprintf("**A smoke test at scale %g: the jobs are too short for the targets to apply.**\n\n", book.Scale)
 	}

@@ -24,6 +24,7 @@ const (
 	throttledPercent figure = "throttled_percent"
 	jobSeconds       figure = "job_s"
 	timeToLimit      figure = "time_to_limit"
+	connectionCount  figure = "connections"
 	secondTrySeconds figure = "second_try_s"
 	thirdTrySeconds  figure = "third_try_s"
 	onNewConnection  figure = "tries_on_new_connection"
@@ -89,10 +90,20 @@ func (m metric) of(rounds ...result) (float64, bool) {
 }
 
 func (m metric) text(rounds []result) string {
-	if value, measured := m.of(rounds...); measured {
-		return fmt.Sprintf(m.format, value)
+	value, measured := m.of(rounds...)
+	if !measured {
+		return "–"
 	}
-	return "–"
+	lowest, highest := value, value
+	for _, r := range rounds {
+		own, _ := m.of(r)
+		lowest, highest = min(lowest, own), max(highest, own)
+	}
+	text, from, to := fmt.Sprintf(m.format, value), fmt.Sprintf(m.format, lowest), fmt.Sprintf(m.format, highest)
+	if m.overRounds != nil || from == to {
+		return text
+	}
+	return fmt.Sprintf("%s (%s to %s)", text, from, to)
 }
 
 // A target is a bound that Evenkeel should keep.

@@ -24,6 +24,7 @@ var colours = map[contestant]color.Color{
 	xTime:               color.RGBA{0, 158, 115, 255},
 	hedgedHTTP:          color.RGBA{0, 158, 115, 255},
 	failsafeGo:          color.RGBA{204, 121, 167, 255},
+	quickKeel:           color.RGBA{86, 180, 233, 255},
 	keel:                color.RGBA{0, 114, 178, 255},
 }
 

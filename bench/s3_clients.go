@@ -2,11 +2,14 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/cristalhq/hedgedhttp"
 	"github.com/failsafe-go/failsafe-go"
@@ -36,14 +39,24 @@ type s3Client struct {
 	hedger failsafe.Executor[struct{}]
 }
 
-func newS3Client(c contestant, cfg aws.Config, o objects, hedgeWrites bool) (client *s3Client, err error) {
+// clientSettings are what a scenario tells the contestants.
+type clientSettings struct {
+	hedgeWrites bool
+	// healthyP99 is hedgedhttp's delay. Zero means that of the usual server.
+	healthyP99 time.Duration
+}
+
+func newS3Client(c contestant, cfg aws.Config, o objects, s clientSettings) (client *s3Client, err error) {
 	client = &s3Client{objects: o}
 	switch c {
 	case adaptiveMode:
 		cfg.Retryer = patientAdaptiveRetryer
 	case hedgedHTTP:
+		if cfg.HTTPClient == nil {
+			cfg.HTTPClient = awshttp.NewBuildableClient()
+		}
 		cfg.HTTPClient, err = hedgedhttp.New(hedgedhttp.Config{
-			Transport: roundTripFunc(cfg.HTTPClient.Do), Upto: peerTries, Delay: healthyLatency(zOfP99),
+			Transport: roundTripFunc(cfg.HTTPClient.Do), Upto: peerTries, Delay: cmp.Or(s.healthyP99, healthyLatency(zOfP99)),
 		})
 	case failsafeGo:
 		client.hedger = failsafe.With(
@@ -53,7 +66,9 @@ func newS3Client(c contestant, cfg aws.Config, o objects, hedgeWrites bool) (cli
 				CancelIf(func(_ struct{}, err error) bool { return err == nil || errors.Is(err, errWrongBytes) }).
 				Build())
 	case keel:
-		_, err = evenkeel.Install(&cfg, func(o *evenkeel.Options) { o.S3.HedgeWrites = hedgeWrites })
+		_, err = evenkeel.Install(&cfg, func(o *evenkeel.Options) { o.S3.HedgeWrites = s.hedgeWrites })
+	case quickKeel:
+		_, err = evenkeel.Install(&cfg, func(o *evenkeel.Options) { o.S3.MinHedgeDelay = time.Millisecond })
 	}
 	if err != nil {
 		return nil, err

@@ -84,7 +84,7 @@ func measureAllocations(ctx context.Context, t trial) (outcome, error) {
 }
 
 func (w allocationWork) prepare() (workFunc, error) {
-	client, err := newS3Client(w.Contestant, w.Endpoint.config(), newObjects(smallGets.size), false)
+	client, err := newS3Client(w.Contestant, w.Endpoint.config(), newObjects(smallGets.size), clientSettings{})
 	if err != nil {
 		return nil, err
 	}
@@ -147,7 +147,7 @@ func (echoingS3) Do(r *http.Request) (*http.Response, error) {
 func measurePrefixes(ctx context.Context, t trial) (outcome, error) {
 	cfg := sim.HandlerConfig(nil)
 	cfg.HTTPClient = echoingS3{}
-	client, err := newS3Client(t.contestant, cfg, objects{}, false)
+	client, err := newS3Client(t.contestant, cfg, objects{}, clientSettings{})
 	if err != nil {
 		return outcome{}, err
 	}

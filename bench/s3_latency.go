@@ -114,6 +114,31 @@ func latencyScenarios() []scenario {
 	}}
 }
 
+func expressScenario() scenario {
+	const median, sigma = 2 * time.Millisecond, 0.3
+	quick := func(stragglerShare float64) planFunc {
+		return func(a arrival) sim.S3Fault {
+			dice := a.dice()
+			delay := lognormal(median, sigma, dice.NormFloat64())
+			if dice.Float64() < stragglerShare {
+				delay += seconds(0.02 + 0.04*dice.Float64())
+			}
+			return sim.S3Fault{Delay: delay}
+		}
+	}
+	j := smallGets
+	j.size, j.callers, j.warmUp, j.calls, j.healthy = 4<<10, 6, 1000, 6000, quick(0)
+	j.handshake, j.healthyP99 = time.Millisecond, lognormal(median, sigma, zOfP99)+time.Millisecond
+	return scenario{
+		name: "s3-express", title: "S3 GET from a 2 ms store, 1.5% take 20 to 60 ms longer",
+		setup: "6 callers read objects of 4 KiB. evenkeel-1ms has a MinHedgeDelay of 1 ms. " +
+			"hedgedhttp's delay is the server's healthy p99, and 1 ms for the way there and back.",
+		contestants: []contestant{plainSDK, hedgedHTTP, failsafeGo, keel, quickKeel},
+		baseline:    &baseline{clean, j.measure}, measure: j.with(quick(0.015)).measure,
+		columns: []metric{p50, p99, p999, p99.over(clean), p999.over(clean), extra, cores},
+	}
+}
+
 func crawlScenario() scenario {
 	const size, fullRate, slowdown = 130 << 20, 90e6, 15
 	streaming := func(a arrival) sim.S3Fault {

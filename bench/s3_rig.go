@@ -24,6 +24,8 @@ type s3Job struct {
 	stagger   time.Duration
 	writes    bool
 	handshake time.Duration
+	// healthyP99 is set for a server that is not the usual one.
+	healthyP99 time.Duration
 	// healthy decides the fate of the warm-up's requests, and faulty, if set, of the others.
 	healthy, faulty planFunc
 }
@@ -87,7 +89,7 @@ func (j s3Job) newRig(ctx context.Context, t trial) (r *rig, err error) {
 	if r.server, err = serve(ctx, r.faults, cmp.Or(j.handshake, usualHandshake)); err != nil {
 		return nil, err
 	}
-	if r.client, err = newS3Client(t.contestant, r.endpoint.config(), r.objects, j.writes); err != nil {
+	if r.client, err = newS3Client(t.contestant, r.endpoint.config(), r.objects, clientSettings{j.writes, j.healthyP99}); err != nil {
 		r.Close()
 		return nil, err
 	}

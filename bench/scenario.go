@@ -19,11 +19,12 @@ const (
 	hedgedHTTP          contestant = "hedgedhttp"
 	failsafeGo          contestant = "failsafe"
 	keel                contestant = "evenkeel"
+	quickKeel           contestant = "evenkeel-1ms"
 )
 
 // allContestants is the order of tables and of colours.
 var allContestants = []contestant{
-	clean, plainSDK, plainHTTP, adaptiveMode, adaptivePerCategory, xTime, hedgedHTTP, failsafeGo, keel,
+	clean, plainSDK, plainHTTP, adaptiveMode, adaptivePerCategory, xTime, hedgedHTTP, failsafeGo, keel, quickKeel,
 }
 
 // wholeMachine is the load of a run that has the machine to itself.
@@ -91,7 +92,7 @@ func targetScenarios() []scenario {
 		ecsScenarios(), []scenario{mergingScenario()}, fleetScenarios(),
 		[]scenario{gatewayScenario(), hangScenario(), slowDownScenario()},
 		latencyScenarios(),
-		[]scenario{crawlScenario()},
+		[]scenario{expressScenario(), batchScenario(), crawlScenario()},
 		costScenarios(),
 	)
 }

@@ -74,7 +74,7 @@ func sweepScenarios() (all []scenario) {
 				setup:       "56 callers, and latencies fitted to published ones, of which 4% are slow. " + owner.setup,
 				contestants: []contestant{keel}, baseline: &baseline{plainSDK, j.measure}, measure: j.measure,
 				columns: []metric{p50, p99, p50.over(plainSDK), p99.over(plainSDK), extra, cores},
-				targets: []target{p99.over(plainSDK).atMost(1.05), p50.over(plainSDK).atMost(1.05)},
+				targets: []target{p99.over(plainSDK).atMost(1.05), p50.over(plainSDK).atMost(1.03)},
 			})
 		}
 	}
