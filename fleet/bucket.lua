@@ -7,8 +7,6 @@
 -- A ticket starts at the value that issued had, and its turn comes when both
 -- supplies have passed it. Under Probe only the pace counts.
 
-local request = cjson.decode(ARGV[1])
-local MARGIN = request.margin
 local STATED_FOR = 30 -- how long the lowest limit outlasts the process that states it
 local IDLE_LIFE, LONGEST_LIFE = 60, 86400
 local EPSILON = 1e-4 -- the encoder keeps 14 digits
@@ -18,14 +16,14 @@ local function capacity_of(claim)
 end
 
 local function pace_capacity(b)
-  return b.mark_at == NONE and b.capacity or max(b.pace * 0.02, 1)
+  return max(b.pace * SAVED_SECONDS, 1)
 end
 
 -- Adds to both supplies. Neither may run further ahead of use than it holds.
 local function supply(b, to_filled, to_paced)
   local filled, paced = b.filled + to_filled, b.paced + to_paced
   if b.pace == 0 then
-    b.filled = min(filled, b.issued + b.capacity)
+    b.filled = b.probe and b.issued + b.capacity or min(filled, b.issued + b.capacity)
     b.paced = b.filled
   elseif b.probe then
     b.paced = min(paced, b.issued + pace_capacity(b))
@@ -36,21 +34,42 @@ local function supply(b, to_filled, to_paced)
   end
 end
 
-local function empty(b)
-  b.filled = min(b.filled, b.paced, b.issued)
-  b.paced = b.filled
+-- The position up to which tickets have had their turn.
+local function served(b) return min(b.filled, b.paced, b.issued) end
+
+-- Takes in what a process has seen, and tells whether the next lesson is its to draw.
+-- Of two lessons from one revision the first counts, and its process goes on.
+local function hear(b, claim)
+  supply(b, claim.refund, claim.refund)
+  note_answers(b, claim)
+  local lesson = claim.lesson
+  local current = lesson and lesson.born == b.born and lesson.revision == (b.revision or 0)
+  -- The first release's script cuts without a revision.
+  if current and lesson.cuts_before == b.cuts and b.unlearned then
+    local cut, position = lesson.cuts > b.cuts, served(b)
+    store_lesson(b, lesson)
+    if cut then b.paced = position - lesson.rest end
+    supply(b, lesson.to_limit, lesson.to_pace)
+    if lesson.drain then b.filled = min(b.filled, position) end
+  end
+  if claim.rejoin then
+    b.filled = served(b)
+    b.paced = b.filled
+  end
+  return current or claim.refusals ~= nil
 end
 
-local function new_bucket(claim, clock)
+local function new_bucket(claim)
   local level = claim.in_use and 0 or capacity_of(claim)
   return {
-    born = clock, clock = clock, age = 0,
+    born = CLOCK, clock = CLOCK, age = 0,
     rate = claim.rate, capacity = capacity_of(claim), probe = claim.probe, stated_at = 0,
     issued = 0, filled = level, paced = level, pace = 0,
-    sent = 0, meter = 0, stepped = 0, cuts = 0, noise = 0,
+    sent = 0, meter = 0, stepped = 0, cuts = 0,
     spell = NONE, refusing = NONE, throttled_at = NONE,
-    mark_at = NONE, mark_sent = 0, mark_tokens = 0, refused = 0, pooled_tokens = 0, pooled_seconds = 0,
+    mark_at = NONE, mark_sent = 0, mark_tokens = 0, refused = 0,
     estimate = 0, plateau = 0, walked = 0,
+    noise = 0, pooled_tokens = 0, pooled_seconds = 0, -- only the first release reads these
   }
 end
 
@@ -69,20 +88,21 @@ local function state_limit(b, claim)
   return differed
 end
 
--- Returns the bucket as of clock, in microseconds, and whether the limits differ.
-local function load(key, claim, clock)
+-- Returns the bucket as of CLOCK, in microseconds, and whether the limits differ.
+local function load(key, claim)
   local value = redis.call('GET', key)
-  local b = value and assert(cjson.decode(value)) or new_bucket(claim, clock)
-  -- A clock that steps back, as after a failover, only stands still.
-  local seconds = max(tonumber(clock) - tonumber(b.clock), 0) / 1e6
-  b.clock, b.age = clock, b.age + seconds
+  local b = value and assert(cjson.decode(value)) or new_bucket(claim)
+  -- A store's clock that steps back, as after a failover, only stands still. That
+  -- of a process is merely behind those of others.
+  local seconds = max(tonumber(CLOCK) - tonumber(b.clock), 0) / 1e6
+  if seconds > 0 or CLOCK_IS_THE_STORES then b.clock = CLOCK end
+  b.age = b.age + seconds
   b.meter = b.meter * math.exp(-min(seconds / METER_SECONDS, 50))
   if b.meter < EPSILON then b.meter = 0 end
 
   local differs = state_limit(b, claim)
   forget_if_calm(b)
-  supply(b, b.rate * seconds + claim.refund, b.pace * seconds + claim.refund)
-  if learn(b, claim) or claim.rejoin then empty(b) end
+  supply(b, b.rate * seconds, b.pace * seconds)
   return b, differs
 end
 

@@ -3,15 +3,16 @@
 
 -- Wants are granted this far ahead, so that a busy process need not ask for each.
 local HORIZON = 0.05
-local COLD_AFTER = 10
 
-local time = redis.call('TIME')
-local clock = time[1] .. string.format('%06d', tonumber(time[2]))
+-- Bytes for the outcomes of the latest exchanges, which is enough for about 100.
+local MOST_RECENT = 4096
+
+local request = cjson.decode(ARGV[1])
 local buckets, states, delays = {}, {}, {}
 local reply = {buckets = states, wait = 0, least = 0}
 
 for i, claim in ipairs(request.buckets) do
-  local b, differs = load(KEYS[i], claim, clock)
+  local b, differs = load(KEYS[i], claim)
   buckets[i] = b
   states[i] = {
     differs = differs, sent = b.sent, wait = 0, cold = b.sent == 0 or b.age - b.stepped > COLD_AFTER,
@@ -26,52 +27,98 @@ end
 -- Grants a want from all buckets, or from none. It then gets a ticket in those
 -- that are short, and leaves the others free for other calls.
 local function grant(want)
-  local waits, longest, least = {}, 0, 0
+  local waits, longest = {}, 0
   for i, b in ipairs(buckets) do
     states[i].ticket = states[i].ticket and enlarge(b, states[i].ticket, want[i])
-    local wait, by_limit = wait_for(b, start_of(i), want[i])
-    waits[i], longest, least = wait, max(longest, wait), max(least, by_limit)
-    states[i].wait = max(states[i].wait, wait)
+    waits[i] = wait_for(b, start_of(i), want[i])
+    longest, states[i].wait = max(longest, waits[i]), max(states[i].wait, waits[i])
   end
   if longest > HORIZON then
     for i, b in ipairs(buckets) do
       if waits[i] > HORIZON and not states[i].ticket then states[i].ticket = issue(b, want[i]) end
     end
-    reply.wait, reply.least = longest, least
     return false
   end
 
   for i, b in ipairs(buckets) do
     local ticket = states[i].ticket
     if ticket then redeem(b, ticket, want[i]) else issue(b, want[i]) end
-    climb(b, want[i], ticket ~= nil or waits[i] > 0)
+    climb(b, want[i], count(b, want[i]))
     states[i].ticket = nil
   end
   delays[#delays + 1] = longest
   return true
 end
 
-for _, want in ipairs(request.wants or {}) do
-  if not grant(want) then break end
+-- Grants a want out of turn, from what the learned pace has left of the limits.
+local function grant_unpaced(want)
+  for i, b in ipairs(buckets) do
+    if not b.probe and b.filled - served(b) < min(want[i], b.capacity) then return false end
+  end
+  for i, b in ipairs(buckets) do
+    supply(b, -price(b, want[i]), 0)
+    count(b, want[i])
+  end
+  delays[#delays + 1] = 0
+  return true
+end
+
+local function act()
+  for i, b in ipairs(buckets) do
+    states[i].teaches = hear(b, request.buckets[i])
+    if states[i].ticket and not request.wants and take_back(b, states[i].ticket) then states[i].ticket = nil end
+  end
+  for _, want in ipairs(request.wants or {}) do
+    if not (request.unpaced and grant_unpaced or grant)(want) then break end
+  end
+end
+
+-- A client sends a request again when it loses the reply. The first bucket keeps
+-- enough of each outcome to answer again: the grants, and the tickets.
+local function remember()
+  local outcome = {request.id, #delays, delays[#delays] or 0}
+  for _, s in ipairs(states) do
+    outcome[#outcome + 1] = s.sent .. ' ' .. (s.ticket and s.ticket.start .. ' ' .. s.ticket.tokens or '0 0')
+  end
+  buckets[1].recent = string.sub(table.concat(outcome, ' ') .. ';' .. (buckets[1].recent or ''), 1, MOST_RECENT)
+end
+
+local function recall()
+  local recent = buckets[1].recent or ''
+  local _, at = string.find(recent, request.id .. ' ', 1, true)
+  local outcome = at and string.match(recent, '^([^;]*);', at + 1)
+  if not outcome then return false end
+  local numbers = cjson.decode('[' .. string.gsub(outcome, ' ', ',') .. ']')
+  for n = 1, numbers[1] do delays[n] = numbers[2] end
+  for i, s in ipairs(states) do
+    local sent, start, tokens = numbers[3 * i], numbers[3 * i + 1], numbers[3 * i + 2]
+    s.sent, s.teaches = sent, true
+    s.ticket = tokens > 0 and {born = buckets[i].born, start = start, tokens = tokens} or nil
+  end
+  return true
+end
+
+local repeated = recall()
+if not repeated then
+  act()
+  remember()
 end
 
 for i, b in ipairs(buckets) do
   local s = states[i]
-  if s.ticket and not request.wants then
-    if take_back(b, s.ticket) then
-      s.ticket = nil
-    else
-      local wait, least = wait_for(b, s.ticket.start, s.ticket.tokens)
-      s.wait, reply.wait, reply.least = wait, max(reply.wait, wait), max(reply.least, least)
-    end
+  if s.ticket then
+    local wait, least = wait_for(b, s.ticket.start, s.ticket.tokens)
+    s.wait, reply.wait, reply.least = max(s.wait, wait), max(reply.wait, wait), max(reply.least, least)
   end
   s.born, s.age, s.cuts, s.level = b.born, b.age, b.cuts, b.filled - start_of(i)
-  s.capacity, s.limit, s.probe, s.rate = b.capacity, b.rate, b.probe, rate_in_force(b)
+  s.capacity, s.limit, s.probe, s.pace, s.send_rate = b.capacity, b.rate, b.probe, b.pace, send_rate(b)
   s.calm = b.spell == NONE and NONE or b.age - b.throttled_at
   s.refused_for = b.refusing == NONE and NONE or b.throttled_at - b.refusing
-  save(KEYS[i], b)
+  s.homework, s.teaches = s.teaches and homework(b) or nil, nil
+  if not repeated then save(KEYS[i], b) end
 end
 
 -- An empty table would be encoded as an object.
 if #delays > 0 then reply.delays = delays end
+reply.clock = buckets[1].clock
 return cjson.encode(reply)

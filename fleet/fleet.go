@@ -54,8 +54,8 @@ func New(client redis.UniversalClient, optFns ...func(*Options)) (*Store, error)
 	if err := validate(client, o); err != nil {
 		return nil, fmt.Errorf("fleet: %w", err)
 	}
-	s := server{client: client, prefix: cmp.Or(o.Prefix, defaultPrefix)}
-	return fleetlimit.NewStore(s.exchange, cmp.Or(o.Timeout, defaultTimeout)), nil
+	s := newServer(client, cmp.Or(o.Prefix, defaultPrefix), cmp.Or(o.Timeout, defaultTimeout))
+	return fleetlimit.NewStore(s.exchange, s.timeout), nil
 }
 
 func validate(client redis.UniversalClient, o Options) error {

@@ -2,14 +2,18 @@ package fleet
 
 import (
 	"context"
+	"crypto/fips140"
 	_ "embed" // the script's parts
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
+	"github.com/evenkeel-go/evenkeel/internal/learn"
 )
 
 // formatVersion is in every key. It must change with any change to a bucket's
@@ -17,19 +21,37 @@ import (
 const formatVersion = "v1"
 
 var (
-	//go:embed learner.lua
-	learnerSource string
+	//go:embed pace.lua
+	paceSource string
 	//go:embed bucket.lua
 	bucketSource string
 	//go:embed exchange.lua
 	exchangeSource string
 
-	script = redis.NewScript(learnerSource + bucketSource + exchangeSource)
+	onStoresClock = newScript(`local time = redis.call('TIME')
+local CLOCK, CLOCK_IS_THE_STORES = time[1] .. string.format('%06d', tonumber(time[2])), true`)
+	onOwnClock = newScript(`local CLOCK, CLOCK_IS_THE_STORES = ARGV[2], false`)
 )
 
+func newScript(clock string) (script *redis.Script) {
+	constants := fmt.Sprintf("\nlocal MARGIN, CALM, COLD_AFTER, SAVED_SECONDS, RAMP_RISE = %v, %v, %v, %v, %v\n",
+		learn.Margin.Seconds(), learn.Calm.Seconds(), learn.ColdAfter.Seconds(), learn.SavedSeconds, learn.RampRise)
+	// Redis names a script by its SHA-1, which protects nothing.
+	fips140.WithoutEnforcement(func() {
+		script = redis.NewScript(clock + constants + paceSource + bucketSource + exchangeSource)
+	})
+	return script
+}
+
 type server struct {
-	client redis.UniversalClient
-	prefix string
+	client  redis.UniversalClient
+	prefix  string
+	timeout time.Duration
+	clock   *clock
+}
+
+func newServer(client redis.UniversalClient, prefix string, timeout time.Duration) server {
+	return server{client: client, prefix: prefix, timeout: timeout, clock: newClock(time.Now())}
 }
 
 // key puts all the buckets that one call can cost under one hash tag.
@@ -39,8 +61,7 @@ func (s server) key(id fleetlimit.ID) string {
 		s.prefix, formatVersion, text(id.Service), text(id.Account), text(id.Region), text(id.Name))
 }
 
-// exchange is safe under the client's own retries: a repeat wastes the first
-// run's grants, and cannot cut a rate twice.
+// exchange is safe under the client's own retries, because the script knows a repeat by its ID.
 func (s server) exchange(ctx context.Context, request *fleetlimit.Request) (*fleetlimit.Reply, error) {
 	keys := make([]string, len(request.Buckets))
 	for i, claim := range request.Buckets {
@@ -50,7 +71,7 @@ func (s server) exchange(ctx context.Context, request *fleetlimit.Request) (*fle
 	if err != nil {
 		return nil, err
 	}
-	text, err := script.Run(ctx, s.client, keys, argument).Text()
+	text, storesClock, err := s.run(ctx, keys, argument)
 	if err != nil {
 		return nil, err
 	}
@@ -63,5 +84,33 @@ func (s server) exchange(ctx context.Context, request *fleetlimit.Request) (*fle
 		return nil, fmt.Errorf("the script's reply has %d buckets and %d grants, for %d and %d",
 			len(reply.Buckets), len(reply.Delays), len(keys), len(request.Wants))
 	}
+	s.clock.observe(time.UnixMicro(reply.Clock), storesClock)
 	return &reply, nil
+}
+
+// run uses the store's clock, unless the store refuses that. Stores word their
+// refusals differently, so it tries the process's clock after any unknown one.
+func (s server) run(ctx context.Context, keys []string, request []byte) (reply string, storesClock bool, err error) {
+	client := s.client
+	if c, ok := client.(*redis.Client); ok && c.Options().ReadTimeout <= 0 {
+		client = c.WithTimeout(s.timeout) // or a silent connection would hold its place in the pool for good
+	}
+	if s.clock.useStores() {
+		reply, err = onStoresClock.Run(ctx, client, keys, request).Text()
+		if _, refused := errors.AsType[redis.Error](err); !refused || isUnavailable(err) {
+			return reply, true, err
+		}
+		defer func() {
+			if err == nil {
+				s.clock.storeRefused()
+			}
+		}()
+	}
+	reply, err = onOwnClock.Run(ctx, client, keys, request, s.clock.now().UnixMicro()).Text()
+	return reply, false, err
+}
+
+func isUnavailable(err error) bool {
+	return redis.IsOOMError(err) || redis.IsLoadingError(err) || redis.IsReadOnlyError(err) || redis.IsAuthError(err) ||
+		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) || redis.IsTryAgainError(err)
 }

@@ -3,12 +3,12 @@ package fleetlimit
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-
-	"github.com/evenkeel-go/evenkeel/internal/learn"
 )
 
 const (
@@ -41,9 +41,11 @@ const (
 // pending is an exchange that has not returned.
 type pending struct {
 	start   time.Time
-	asked   bool    // for tokens
-	each    amounts // the cost of each request that it asked for
-	overdue bool
+	asked   bool      // for tokens, in turn
+	each    amounts   // the cost of each request that it so asked for
+	hurried []*waiter // or those for whom it asked out of turn
+
+	newcomerRefused bool // it tells of a call's first throttle
 }
 
 // kickLocked starts an exchange if one is needed now, or sets the timer for it.
@@ -51,7 +53,7 @@ func (q *queue) kickLocked(now time.Time) {
 	wanted := q.waiters.Len() > 0 || q.outage != nil && q.outside > 0
 	switch {
 	case q.pending != nil:
-	case q.urgent && q.outage == nil, wanted && !now.Before(q.next):
+	case (q.urgent || len(q.hurried) > 0) && q.outage == nil, wanted && !now.Before(q.next):
 		q.pending, q.urgent = &pending{start: now}, false
 		go q.exchange(q.pending)
 	case wanted && q.timer != nil:
@@ -65,33 +67,25 @@ func (q *queue) kickLocked(now time.Time) {
 	}
 }
 
-// exchange makes one round trip. The waiters do not depend on its return,
-// because a client may ignore the context while it reads.
+// exchange makes one round trip. Nothing depends on its return, because a client
+// may ignore the context while it reads, and never return at all.
 func (q *queue) exchange(f *pending) {
-	ctx, cancel := context.WithTimeout(context.Background(), q.store.timeout)
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() {
+	request := q.request(f)
+	finish := func(reply *Reply, err error) {
 		q.settle(func(now time.Time) []func() {
 			if q.pending != f {
 				return nil
 			}
-			f.overdue = true
-			return q.failLocked(now, fmt.Errorf("no answer within %v", q.store.timeout))
+			if q.pending = nil; err != nil {
+				return q.failLocked(now, err)
+			}
+			return q.receiveLocked(now, f, reply)
 		})
-	})
-	defer stop()
-
-	reply, err := q.store.exchange(ctx, q.request(f))
-	q.settle(func(now time.Time) []func() {
-		q.pending = nil
-		switch {
-		case f.overdue:
-			return nil
-		case err != nil:
-			return q.failLocked(now, err)
-		}
-		return q.receiveLocked(now, f, reply)
-	})
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), q.store.timeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { finish(nil, fmt.Errorf("no answer within %v", q.store.timeout)) })()
+	finish(q.store.exchange(ctx, request))
 }
 
 // settle makes a change under the lock, and its announcements after.
@@ -110,16 +104,23 @@ func (q *queue) settle(change func(now time.Time) []func()) {
 func (q *queue) request(f *pending) *Request {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	r := Request{Margin: learn.Margin.Seconds()}
+	r := Request{ID: strconv.FormatUint(rand.Uint64(), 36)}
 	for i, b := range q.buckets {
 		claim := b.claim(f.start)
 		claim.Ticket, claim.Rejoin, claim.Feedback = q.states[i].Ticket, q.rejoin, q.feedback[i]
 		r.Buckets = append(r.Buckets, claim)
 	}
-	q.feedback, q.urgent = [maxCosts]Feedback{}, false
-	// Grants go to whoever is next when they arrive, so all are for one cost.
-	if f.asked = q.waiters.Len() > 0; f.asked {
-		f.each = q.waiters.Next(time.Time{}).Value.tokens
+	f.newcomerRefused = q.newcomerRefused
+	q.feedback, q.urgent, q.newcomerRefused = [maxCosts]Feedback{}, false, false
+
+	hurried := slices.DeleteFunc(q.hurried, func(w *waiter) bool { return !w.Queued() })
+	f.hurried, q.hurried = hurried[:min(len(hurried), maxBatch)], nil
+	for _, w := range f.hurried {
+		r.Wants, r.Unpaced = append(r.Wants, w.Value.tokens[:len(q.buckets)]), true
+	}
+	// Grants in turn go to whoever is next when they arrive, so all are for one cost.
+	if next := q.nextLocked(f.start.Add(q.storeTrip)); next != nil && !r.Unpaced {
+		f.asked, f.each = true, next.Value.tokens
 		r.Wants = slices.Repeat([][]float64{f.each[:len(q.buckets)]}, min(q.waiters.Len(), maxBatch))
 	}
 	return &r
@@ -129,29 +130,36 @@ func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announce
 	if q.outage != nil {
 		q.endOutageLocked()
 	}
-	q.seen, q.roundTrip = now, now.Sub(f.start)
+	if len(reply.Delays) > 0 && f.asked || q.holderLocked() == nil {
+		q.turnSeconds = reply.Wait / float64(max(len(reply.Delays), 1))
+	}
+	q.seen, q.storeTrip = now, now.Sub(f.start)
 	copy(q.states[:], reply.Buckets)
 	for i, b := range q.buckets {
 		announcements = append(announcements, b.observe(now, q.states[i]))
 		if q.states[i].Cold && len(reply.Delays) > 0 {
 			q.coldSince[i] = f.start
 		}
+		if s := &q.states[i]; s.Homework != nil {
+			q.feedback[i].Lesson, q.urgent = s.lesson(), true
+			s.Homework = nil
+		}
 	}
-	q.grantLocked(now, f.each, reply.Delays)
+	q.grantLocked(now, f, reply.Delays)
+	q.blockLocked(now)
+	q.sweepLocked(now, f.newcomerRefused)
 
 	q.next, q.due = time.Time{}, now.Add(duration(reply.Wait))
 	if q.holderLocked() != nil {
 		wait := duration(reply.Wait)
-		sleep := max(duration(reply.Least), wait/2, min(wait, steadyFor)) - lead - q.roundTrip
+		sleep := max(duration(reply.Least), wait/2, min(wait, steadyFor)) - lead - q.storeTrip
 		q.next = now.Add(min(max(sleep, shortestSleep), longestSleep))
-		q.blockLocked(now)
-		q.sweepLocked(now)
 		q.urgent = q.urgent || q.waiters.Len() == 0 && f.asked
 	}
 	return announcements
 }
 
-func (q *queue) grantLocked(now time.Time, each amounts, delays []float64) {
+func (q *queue) grantLocked(now time.Time, f *pending, delays []float64) {
 	var granted amounts
 	slowest := 0
 	for i := range q.buckets {
@@ -159,21 +167,32 @@ func (q *queue) grantLocked(now time.Time, each amounts, delays []float64) {
 			slowest = i
 		}
 	}
-	for _, delay := range delays {
-		o := outcome{at: now.Add(duration(delay))}
+	for n, delay := range delays {
+		o, tokens := outcome{at: now.Add(duration(delay))}, f.each
+		var w *waiter
+		if f.asked {
+			w = q.nextLocked(o.at)
+		} else {
+			w, tokens = f.hurried[n], f.hurried[n].Value.tokens
+		}
 		for i := range q.buckets {
 			s := &q.states[i]
-			o.receipts[i] = Receipt{Born: s.Born, Cuts: s.Cuts, At: s.Age + delay, Before: s.Sent + granted[i], Tokens: each[i]}
-			granted[i] += each[i]
+			o.receipts[i] = receipt{s.Born, refusal{
+				At: s.Age + delay, Before: s.Sent + granted[i], Tokens: tokens[i], Cuts: s.Cuts, SendRate: s.SendRate, Unpaced: !f.asked,
+			}}
+			granted[i] += tokens[i]
 		}
 		if delay > 0 {
 			o.blame = q.buckets[slowest]
 		}
-		if q.waiters.Len() > 0 && q.waiters.Next(time.Time{}).Value.tokens == each {
-			q.endLocked(q.waiters.Next(time.Time{}), o)
-		} else {
-			q.refundLocked(each, 1)
+		if w == nil || !w.Queued() || w.Value.tokens != tokens {
+			q.refundLocked(tokens, 1)
+			continue
 		}
+		if f.asked {
+			q.waiters.Serve(w)
+		}
+		q.endLocked(w, o)
 	}
 }
 
@@ -199,8 +218,9 @@ func (q *queue) failLocked(now time.Time, cause error) (announcements []func()) 
 	}
 	q.feedback, q.coldSince = [maxCosts]Feedback{}, [maxCosts]time.Time{}
 	q.next, q.urgent = now.Add(q.retry.NextBackOff()), false
-	for q.waiters.Len() > 0 {
-		q.endLocked(q.waiters.Next(time.Time{}), outcome{away: true})
+	q.hurried, q.unchecked = nil, nil
+	for w := range q.waiters.All() {
+		q.endLocked(w, outcome{away: true})
 	}
 	return announcements
 }

@@ -1,10 +1,15 @@
 package fleetlimit
 
 import (
+	"cmp"
+	"encoding/json"
 	"time"
 
 	"github.com/evenkeel-go/evenkeel/internal/learn"
 )
+
+// maxRefusalBytes bounds what one exchange tells of a bucket's throttles: some hundreds.
+const maxRefusalBytes = 64 << 10
 
 // tell adds to the feedback for the store, unless it is away.
 func (q *queue) tell(add func(now time.Time)) {
@@ -32,15 +37,16 @@ func (q *queue) refundLocked(tokens amounts, sign float64) {
 }
 
 // admitted rides on the next exchange, unless the store needs it sooner.
-func (q *queue) admitted() {
+func (q *queue) admitted(took time.Duration) {
 	q.tell(func(now time.Time) {
+		q.serverTrip.Observe(took)
 		for i := range q.buckets {
 			s := &q.states[i]
 			q.feedback[i].Admitted = true
 			if s.Born != "" && s.RefusedFor >= 0 {
 				s.RefusedFor, q.urgent = -1, true
 			}
-			if q.coldSince[i].IsZero() {
+			if q.coldSince[i].IsZero() || s.Probe {
 				continue
 			}
 			if lost := learn.ColdLoss(now.Sub(q.coldSince[i]), s.Limit, s.Capacity); lost > 0 {
@@ -52,18 +58,16 @@ func (q *queue) admitted() {
 	})
 }
 
-// throttled goes to the store at once, unless a cut has come since the request left.
-func (q *queue) throttled(i int, r Receipt) {
+// throttled goes to the store at once. first tells that the call had not been refused before.
+func (q *queue) throttled(i int, r receipt, took time.Duration, first bool) {
 	q.tell(func(time.Time) {
-		feedback, s := &q.feedback[i], &q.states[i]
-		feedback.Throttles++
-		feedback.Refused += r.Tokens
-		if r.Born != s.Born || r.Cuts != s.Cuts {
-			return
+		if r.born != q.states[i].Born { // it counts as a throttle, and measures nothing
+			r = receipt{}
 		}
-		if feedback.Throttled == nil || feedback.Throttled.Cuts != r.Cuts {
-			feedback.Throttled = &r
+		r.RoundTrip = cmp.Or(q.serverTrip.Mean, took).Seconds()
+		if line, err := json.Marshal(r.refusal); err == nil && len(q.feedback[i].Refusals) < maxRefusalBytes {
+			q.feedback[i].Refusals += string(line) + "\n"
 		}
-		q.urgent = true
+		q.urgent, q.newcomerRefused = true, q.newcomerRefused || first
 	})
 }

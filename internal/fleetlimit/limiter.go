@@ -136,6 +136,7 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 		return err
 	}
 	if c.shared = cmp.Or(c.shared, new(sharedCall)); err == nil {
+		c.shared.place.Operation, c.shared.local.Operation = c.Operation, c.Operation
 		err = c.shared.wait(ctx, shared)
 	}
 	if ended, ok := errors.AsType[*adaptive.WaitError](err); ok {
@@ -156,10 +157,10 @@ func (c *Call) Admitted() {
 func (c *Call) Throttled(empty *Bucket, err error) (stalled error) {
 	if empty.shared != nil {
 		c.shared = cmp.Or(c.shared, new(sharedCall))
-		return cmp.Or(c.shared.throttled(empty.shared, err), c.local.Throttled(nil, err))
+		return cmp.Or(c.shared.throttled(empty.shared, err, c.Waited()), c.local.Throttled(nil, err))
 	}
 	if c.shared != nil {
-		_ = c.shared.throttled(nil, err) // only a bucket that learns finds a stall
+		_ = c.shared.throttled(nil, err, c.Waited()) // only a bucket that learns finds a stall
 	}
 	return c.local.Throttled(empty.local, err)
 }

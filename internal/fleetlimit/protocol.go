@@ -2,14 +2,16 @@ package fleetlimit
 
 // Request asks for the tokens of a queue's first waiters.
 type Request struct {
+	// ID lets the store answer a repeat without acting twice.
+	ID      string  `json:"id"`
 	Buckets []Claim `json:"buckets"`
-
-	// Margin is the seconds of refill that each bucket leaves unused.
-	Margin float64 `json:"margin"`
 
 	// Wants holds, for each waiter in order, its cost in each bucket. With
 	// none, the store takes back the tickets that it can.
 	Wants [][]float64 `json:"wants,omitempty"`
+
+	// Unpaced asks for the wants out of turn, if only a learned pace holds them back.
+	Unpaced bool `json:"unpaced,omitempty"`
 }
 
 // Claim is what a process says about one bucket.
@@ -36,11 +38,9 @@ type Feedback struct {
 
 	Admitted bool `json:"admitted,omitempty"`
 
-	// Throttles counts refused requests and Refused their tokens. Throttled is
-	// the first of them that was sent after the latest cut.
-	Throttles int      `json:"throttles"`
-	Refused   float64  `json:"refused"`
-	Throttled *Receipt `json:"throttled,omitempty"`
+	// Refusals has a line of JSON for each throttled request. The store only collects them.
+	Refusals string  `json:"refusals,omitempty"`
+	Lesson   *Lesson `json:"lesson,omitempty"`
 }
 
 // Ticket is a place in a bucket's queue of processes. It is a position and not
@@ -51,18 +51,12 @@ type Ticket struct {
 	Tokens float64 `json:"tokens"`
 }
 
-// Receipt records when a request left, for the store to measure between two throttles.
-type Receipt struct {
-	Born   string  `json:"born"`
-	Cuts   float64 `json:"cuts"`
-	At     float64 `json:"at"`
-	Before float64 `json:"before"`
-	Tokens float64 `json:"tokens"`
-}
-
 // Reply grants the first len(Delays) wants. Times are in seconds.
 type Reply struct {
 	Buckets []State `json:"buckets"`
+
+	// Clock is the fleet's time, in microseconds since 1970.
+	Clock int64 `json:"clock,string"`
 
 	// Delays says how long each granted request must still wait.
 	Delays []float64 `json:"delays"`
@@ -85,13 +79,16 @@ type State struct {
 	Sent float64 `json:"sent"`
 	Cold bool    `json:"cold"`
 
+	// SendRate is the whole fleet's, in tokens a second.
+	SendRate float64 `json:"send_rate"`
+
 	// Capacity and Limit are the lowest that the fleet states, and Differs tells
-	// that a process states others. Rate is the rate in force.
+	// that a process states others. Pace is the learned rate, or zero.
 	Capacity float64 `json:"capacity"`
 	Limit    float64 `json:"limit"`
 	Probe    bool    `json:"probe"`
 	Differs  bool    `json:"differs"`
-	Rate     float64 `json:"rate"`
+	Pace     float64 `json:"pace"`
 
 	// Level is the tokens that the queue's next want finds, which may be
 	// negative. Wait is the longest that the bucket held a want back.
@@ -104,4 +101,18 @@ type State struct {
 	// or negative if one has been admitted since.
 	Calm       float64 `json:"calm"`
 	RefusedFor float64 `json:"refused_for"`
+
+	// Homework is set if this process should draw the next lesson.
+	Homework *Homework `json:"homework"`
+}
+
+// rate is the rate in force. Zero means no limit.
+func (s *State) rate() float64 {
+	switch {
+	case s.Probe:
+		return s.Pace
+	case s.Pace == 0:
+		return s.Limit
+	}
+	return min(s.Pace, s.Limit)
 }

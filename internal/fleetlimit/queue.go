@@ -1,15 +1,13 @@
 package fleetlimit
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
@@ -18,10 +16,9 @@ type amounts [maxCosts]float64
 
 // want is what a waiting attempt asks for.
 type want struct {
-	tokens   amounts
-	deadline time.Time
-	holds    uint64 // the queue's count of holds before it joined
-	turn     chan outcome
+	tokens amounts
+	holds  uint64 // the queue's count of holds before it joined
+	turn   chan outcome
 }
 
 type waiter = waitqueue.Entry[want]
@@ -31,18 +28,19 @@ type outcome struct {
 	err      error
 	away     bool // the store is away
 	bypassed bool // the store is too slow for this waiter's deadline
+	late     bool // the server's answer would come after the deadline
 
 	at       time.Time // when the request may leave
-	receipts [maxCosts]Receipt
+	receipts [maxCosts]receipt
 
 	// blame is the bucket that held the waiter back. It is nil if the wait was
 	// only for the store to answer.
 	blame *sharedBucket
 }
 
-func (o *outcome) granted() bool { return o.err == nil && !o.away && !o.bypassed }
+func (o *outcome) granted() bool { return o.err == nil && !o.away && !o.bypassed && !o.late }
 
-// queue holds a process's waiters for one set of buckets, oldest call first. It
+// queue holds a process's waiters for one set of buckets. It
 // has at most one exchange under way and one ticket in each bucket, so
 // processes take turns however many waiters each has.
 type queue struct {
@@ -55,15 +53,21 @@ type queue struct {
 	feedback [maxCosts]Feedback
 	urgent   bool // there is feedback that should not wait for the next turn
 
+	hurried         []*waiter // those who should pass the learned pace
+	unchecked       []*waiter // those whose deadline came before the store had told the next turn
+	newcomerRefused bool
+	serverTrip      waitqueue.RoundTrip
+
 	states    [maxCosts]State // from the last reply
 	seen      time.Time
-	swept     time.Time
 	coldSince [maxCosts]time.Time
 
 	pending   *pending
-	roundTrip time.Duration // of the last reply
+	storeTrip time.Duration // of the last reply
 	next, due time.Time     // when to ask again, and when the tickets' turn is expected
 	timer     *time.Timer
+
+	turnSeconds float64 // how far away the latest ticket's turn was when it was issued
 
 	blocker, lastBlocker *sharedBucket
 	holds                uint64 // how often a bucket has begun to hold the waiters back
@@ -96,7 +100,7 @@ func tokensOf(costs []Cost) (tokens amounts) {
 
 // join puts w in the queue. If the store is away it returns the outage instead, and
 // the caller must use leaveOutside.
-func (q *queue) join(w *waiter, retry bool) (outage context.Context, err error) {
+func (q *queue) join(w *waiter) (outage context.Context, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
@@ -113,12 +117,11 @@ func (q *queue) join(w *waiter, retry bool) (outage context.Context, err error) 
 	if q.waiters.Len() == 0 && q.pending == nil && now.Sub(q.due) > ticketGrace {
 		q.dropTicketsLocked()
 	}
-	var ahead amounts
-	if !retry { // which may go ahead of the whole queue
-		ahead = q.wanted
-	}
-	if err := q.refusalLocked(now, w, ahead); err != nil {
+	if err := cmp.Or(q.stallLocked(w, false), q.tooLateLocked(now, w)); err != nil {
 		return nil, err
+	}
+	if !w.Deadline.IsZero() && q.holderLocked() == nil {
+		q.unchecked = append(q.unchecked, w)
 	}
 
 	q.waiters.Add(w)
@@ -143,7 +146,9 @@ func (q *queue) countLocked(w *waiter, sign int) {
 
 // endLocked takes w out of the queue, and tells it why.
 func (q *queue) endLocked(w *waiter, o outcome) {
-	q.waiters.Remove(w)
+	if w.Queued() {
+		q.waiters.Remove(w)
+	}
 	q.countLocked(w, -1)
 	if o.blame == nil && w.Value.holds != q.holds {
 		o.blame = q.lastBlocker
@@ -157,20 +162,6 @@ func (q *queue) cancel(w *waiter, err error) {
 	defer q.mu.Unlock()
 	if w.Queued() {
 		q.abandonLocked(w, outcome{err: err})
-	}
-}
-
-// bypass sends w to the local limits if the exchange under way has lasted for
-// slow. A store that is merely far away gets twice its usual round trip, if w's
-// deadline allows for that.
-func (q *queue) bypass(w *waiter, slow time.Duration) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.roundTrip < w.Value.deadline.Sub(w.Arrived)/2 {
-		slow = max(slow, 2*q.roundTrip)
-	}
-	if w.Queued() && q.pending != nil && time.Since(q.pending.start) >= slow {
-		q.abandonLocked(w, outcome{bypassed: true})
 	}
 }
 
@@ -225,58 +216,4 @@ func (q *queue) blockLocked(now time.Time) {
 		q.blocker.block(now, -1)
 	}
 	q.blocker = blocker
-}
-
-var errOthersThrottled = errors.New("the requests were those of other processes of the fleet")
-
-// refusalLocked returns the error of a waiter that should not go on waiting,
-// behind the given tokens of its own process.
-func (q *queue) refusalLocked(now time.Time, w *waiter, ahead amounts) error {
-	for i, b := range q.buckets {
-		s := &q.states[i]
-		if s.Born == "" {
-			continue
-		}
-		// A call that came after the last throttle gets its try.
-		if q.stalledLocked(i) && !w.Arrived.After(q.seen.Add(-duration(s.Calm))) {
-			stalled := &adaptive.StalledError{Bucket: b.Name(), For: duration(s.RefusedFor), Throttle: errOthersThrottled}
-			b.update(func() {
-				if b.throttle != nil {
-					stalled.Throttle = b.throttle
-				}
-			})
-			return stalled
-		}
-		// Only the limit counts: a learned rate may recover at any moment.
-		if w.Value.deadline.IsZero() || s.Probe {
-			continue
-		}
-		turn := q.seen.Add(duration((ahead[i] + min(w.Value.tokens[i], s.Capacity) - s.Level) / s.Limit))
-		if turn.After(w.Value.deadline) && turn.After(now) {
-			return &adaptive.WaitError{Bucket: b.Name(), Needed: turn.Sub(now), Err: context.DeadlineExceeded}
-		}
-	}
-	return nil
-}
-
-func (q *queue) stalledLocked(i int) bool {
-	return duration(q.states[i].RefusedFor) >= q.buckets[i].Patience
-}
-
-// sweepLocked ends the waits that the last reply shows to be hopeless.
-func (q *queue) sweepLocked(now time.Time) {
-	if q.waiters.Len() > maxBatch && now.Sub(q.swept) < time.Second {
-		return
-	}
-	q.swept = now
-	var ahead amounts
-	for _, w := range slices.SortedFunc(q.waiters.All(), func(a, b *waiter) int { return a.Arrived.Compare(b.Arrived) }) {
-		if err := q.refusalLocked(now, w, ahead); err != nil {
-			q.endLocked(w, outcome{err: err})
-			continue
-		}
-		for i := range ahead {
-			ahead[i] += w.Value.tokens[i]
-		}
-	}
 }

@@ -73,7 +73,10 @@ func (b *sharedBucket) addStats(stats adaptive.Stats) adaptive.Stats {
 	}
 	stats.Throttling = stats.Throttling || now.Sub(b.throttled) < learn.ThrottlingFor
 	if !b.away {
-		stats.Rate, stats.SendRate = cmp.Or(b.state.Rate, b.limit.Rate), b.stats.SendRate
+		stats.Rate, stats.SendRate = b.state.rate(), b.stats.SendRate
+		if b.state.Born == "" && !b.Probe {
+			stats.Rate = b.limit.Rate
+		}
 	}
 	return stats
 }
@@ -84,7 +87,7 @@ func (b *sharedBucket) tryTake() bool {
 	now := time.Now()
 	b.mu.Lock()
 	s, away := &b.state, b.away
-	level := min(s.Capacity, s.Level+now.Sub(b.seen).Seconds()*s.Rate)
+	level := min(s.Capacity, s.Level+now.Sub(b.seen).Seconds()*cmp.Or(s.rate(), s.Limit))
 	free := !away && s.Born != "" && s.Wait == 0 && level >= min(1, s.Capacity) && now.Sub(b.throttled) >= learn.ThrottlingFor
 	if free {
 		s.Level, b.seen = level-1, now
@@ -133,8 +136,8 @@ func (b *sharedBucket) observe(now time.Time, s State) (announce func()) {
 	defer b.mu.Unlock()
 	old := b.state
 	lost := old.Born != s.Born && now.Sub(b.seen) < inUseFor
-	cut := s.Calm >= 0 && s.Cuts > 0 && (s.Cuts > old.Cuts || old.Born != s.Born)
-	recovered := !cut && b.slowed && s.Rate >= s.Limit
+	cut := s.Calm >= 0 && s.Cuts > 0 && (s.Cuts > old.Cuts || old.Born != s.Born) && s.Pace > 0 && s.Pace != old.Pace
+	recovered := !cut && b.slowed && (s.Pace == 0 || !s.Probe && s.Pace >= s.Limit)
 	back := b.away
 	b.state, b.seen, b.away, b.slowed = s, now, false, cut || b.slowed && !recovered
 	if s.Calm >= 0 {
@@ -152,7 +155,7 @@ func (b *sharedBucket) observe(now time.Time, s State) (announce func()) {
 			b.Note(NoteDiffers)
 		}
 		if cut || recovered {
-			b.logRate(s.Rate)
+			b.logRate(s.rate())
 		}
 	}
 }

@@ -20,7 +20,8 @@ type sharedCall struct {
 
 	// The latest attempt paid either through a queue or the local limits.
 	paid        *queue
-	receipts    [maxCosts]Receipt
+	receipts    [maxCosts]receipt
+	sentAt      time.Time
 	paidLocally bool
 }
 
@@ -31,8 +32,7 @@ func (c *sharedCall) wait(ctx context.Context, costs []Cost) error {
 	if len(costs) == 0 {
 		return nil
 	}
-	retry := !c.place.Arrived.IsZero()
-	if !retry {
+	if c.place.Arrived.IsZero() {
 		c.place.Arrived = time.Now()
 	}
 	q, tokens := queueOf(costs), tokensOf(costs)
@@ -40,10 +40,9 @@ func (c *sharedCall) wait(ctx context.Context, costs []Cost) error {
 		if err := ctx.Err(); err != nil {
 			return &adaptive.WaitError{Bucket: costs[0].Bucket.Name(), Err: err}
 		}
-		w := &waiter{Place: c.place, Value: want{tokens: tokens, turn: make(chan outcome, 1)}}
-		w.Value.deadline, _ = ctx.Deadline()
-		outage, err := q.join(w, retry)
-		c.place, retry = w.Place, true
+		w := waitqueue.NewEntry(ctx, c.place, want{tokens: tokens, turn: make(chan outcome, 1)})
+		outage, err := q.join(w)
+		c.place = w.Place
 		if err != nil {
 			return err
 		}
@@ -65,6 +64,10 @@ func (c *sharedCall) waitInQueue(ctx context.Context, q *queue, w *waiter) outco
 	start := time.Now()
 	_ = c.local.Wait(ctx) // costs nothing, and marks the call's place in the local queues
 	o := q.await(ctx, w)
+	if o.late { // failing sooner would let a pool of workers burn through its job
+		<-ctx.Done()
+		o.err = ctx.Err()
+	}
 	if o.granted() {
 		if o.err = sleepUntil(ctx, o.at, o.blame); o.err != nil {
 			q.refund(w.Value.tokens, 1)
@@ -76,7 +79,7 @@ func (c *sharedCall) waitInQueue(ctx context.Context, q *queue, w *waiter) outco
 		b.update(func() { b.stats.Waited += now.Sub(start) })
 	}
 	if o.granted() {
-		c.paid, c.receipts, c.paidLocally = q, o.receipts, false
+		c.paid, c.receipts, c.sentAt, c.paidLocally = q, o.receipts, now, false
 		for i, b := range q.buckets {
 			b.update(func() { b.sentLocked(now, w.Value.tokens[i]) })
 		}
@@ -89,16 +92,22 @@ func (c *sharedCall) waitInQueue(ctx context.Context, q *queue, w *waiter) outco
 // await looks at the store whenever half of w's time has gone, because the
 // deadline may pass before the queue gives up on a silent one.
 func (q *queue) await(ctx context.Context, w *waiter) outcome {
-	leastSlow := min(time.Until(w.Value.deadline)/4, lead)
+	leastSlow := min(time.Until(w.Deadline)/4, lead)
+	var halfway <-chan time.Time
+	if !w.Deadline.IsZero() {
+		halfway = time.After(q.spare(w) / 2)
+	}
 	for {
 		var check <-chan time.Time
-		half := time.Until(w.Value.deadline) / 2
-		if !w.Value.deadline.IsZero() && half > time.Millisecond {
+		half := time.Until(w.Deadline) / 2
+		if !w.Deadline.IsZero() && half > time.Millisecond {
 			check = time.After(half)
 		}
 		select {
 		case o := <-w.Value.turn:
 			return o
+		case <-halfway:
+			q.hurry(w)
 		case <-check:
 			q.bypass(w, max(half/2, leastSlow))
 		case <-ctx.Done():
@@ -157,32 +166,43 @@ func (c *sharedCall) waitLocally(ctx context.Context, costs []Cost) error {
 // admitted reports that the server did not throttle the attempt.
 func (c *sharedCall) admitted() {
 	if c.paid != nil {
-		c.paid.admitted()
-	} else if c.paidLocally {
-		c.local.Admitted()
+		c.paid.admitted(time.Since(c.sentAt))
 	}
+	c.local.Admitted()
+	c.place.Admitted()
 	c.paid, c.throttle = nil, nil
 }
 
-// throttled reports that the server refused the attempt because empty, which
-// may be nil, had no tokens. A stall that the store finds ends the next Wait.
-func (c *sharedCall) throttled(empty *sharedBucket, err error) error {
-	q := c.paid
+// throttled reports that the server refused the attempt because empty, which may
+// be nil, had no tokens. A stall that the store finds ends the next Wait.
+func (c *sharedCall) throttled(empty *sharedBucket, err error, waited time.Duration) error {
+	q, i := c.paid, -1
+	var r receipt
+	if q != nil {
+		if i = slices.Index(q.buckets, empty); i >= 0 {
+			r = c.receipts[i]
+		}
+	}
 	c.paid, c.throttle = nil, err
-	switch {
-	case empty == nil:
+	var lasted time.Duration
+	r.Repeat, lasted = c.place.Refused(waited, r.Cuts)
+	if empty == nil {
 		return c.local.Throttled(nil, err)
-	case c.paidLocally:
-		return c.local.Throttled(empty.local, err)
+	}
+
+	var stalled error
+	if lasted >= empty.Patience {
+		stalled = &adaptive.StalledError{Bucket: empty.Name(), For: lasted, Throttle: err}
+	}
+	if c.paidLocally {
+		return cmp.Or(c.local.Throttled(empty.local, err), stalled)
 	}
 	empty.update(func() {
 		empty.stats.Throttles++
 		empty.throttled, empty.throttle = time.Now(), err
 	})
-	if q != nil {
-		if i := slices.Index(q.buckets, empty); i >= 0 {
-			q.throttled(i, c.receipts[i])
-		}
+	if i >= 0 {
+		q.throttled(i, r, time.Since(c.sentAt), c.place.Refusals() == 1)
 	}
-	return nil
+	return cmp.Or(c.local.Throttled(nil, err), stalled)
 }
