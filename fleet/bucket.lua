@@ -50,7 +50,7 @@ local function hear(b, claim)
     store_lesson(b, lesson)
     if cut then b.paced = position - lesson.rest end
     supply(b, lesson.to_limit, lesson.to_pace)
-    if lesson.drain then b.filled = min(b.filled, position) end
+    if lesson.drain then b.filled = min(b.filled, position - b.rate * MARGIN) end
   end
   if claim.rejoin then
     b.filled = served(b)

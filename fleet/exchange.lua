@@ -4,8 +4,8 @@
 -- Wants are granted this far ahead, so that a busy process need not ask for each.
 local HORIZON = 0.05
 
--- Bytes for the outcomes of the latest exchanges, which is enough for about 100.
-local MOST_RECENT = 4096
+-- Bytes for the outcomes of the latest exchanges, at about 50 for each.
+local FEWEST_RECENT, MOST_RECENT = 1024, 8192
 
 local request = cjson.decode(ARGV[1])
 local buckets, states, delays = {}, {}, {}
@@ -74,22 +74,25 @@ local function act()
 end
 
 -- A client sends a request again when it loses the reply. The first bucket keeps
--- enough of each outcome to answer again: the grants, and the tickets.
+-- enough of each outcome to answer again, for as long as a process would wait.
 local function remember()
-  local outcome = {request.id, #delays, delays[#delays] or 0}
+  local first = buckets[1]
+  local outcome = {request.id, math.ceil((first.age + request.timeout) * 10), #delays, math.ceil((delays[#delays] or 0) * 1000)}
   for _, s in ipairs(states) do
-    outcome[#outcome + 1] = s.sent .. ' ' .. (s.ticket and s.ticket.start .. ' ' .. s.ticket.tokens or '0 0')
+    outcome[#outcome + 1] = s.sent .. ',' .. (s.ticket and s.ticket.start .. ',' .. s.ticket.tokens or '0,0')
   end
-  buckets[1].recent = string.sub(table.concat(outcome, ' ') .. ';' .. (buckets[1].recent or ''), 1, MOST_RECENT)
+  local recent = table.concat(outcome, ',') .. ';' .. (first.recent or '')
+  local needed_until = tonumber(string.match(string.sub(recent, FEWEST_RECENT * 3 / 4, FEWEST_RECENT), ';%w+,(%d+),') or 0) / 10
+  first.recent = string.sub(recent, 1, needed_until < first.age and FEWEST_RECENT or MOST_RECENT)
 end
 
 local function recall()
   local recent = buckets[1].recent or ''
-  local _, at = string.find(recent, request.id .. ' ', 1, true)
-  local outcome = at and string.match(recent, '^([^;]*);', at + 1)
+  local _, at = string.find(recent, request.id .. ',', 1, true)
+  local outcome = at and string.match(recent, '^%d+,([^;]*);', at + 1)
   if not outcome then return false end
-  local numbers = cjson.decode('[' .. string.gsub(outcome, ' ', ',') .. ']')
-  for n = 1, numbers[1] do delays[n] = numbers[2] end
+  local numbers = cjson.decode('[' .. outcome .. ']')
+  for n = 1, numbers[1] do delays[n] = numbers[2] / 1000 end
   for i, s in ipairs(states) do
     local sent, start, tokens = numbers[3 * i], numbers[3 * i + 1], numbers[3 * i + 2]
     s.sent, s.teaches = sent, true

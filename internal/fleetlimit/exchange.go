@@ -25,8 +25,9 @@ const (
 	longestSleep  = 25 * time.Second
 
 	// A learned rate may rise, so a queue sleeps only half of a wait that rests
-	// on one, down to steadyFor.
-	steadyFor = 500 * time.Millisecond
+	// on one, within these bounds.
+	steadyFor    = 500 * time.Millisecond
+	steadyAtMost = 10 * time.Second
 
 	// ticketGrace is how long past its turn an empty queue keeps a ticket.
 	ticketGrace = time.Second
@@ -104,7 +105,7 @@ func (q *queue) settle(change func(now time.Time) []func()) {
 func (q *queue) request(f *pending) *Request {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	r := Request{ID: strconv.FormatUint(rand.Uint64(), 36)}
+	r := Request{ID: strconv.FormatUint(rand.Uint64(), 36), Timeout: q.store.timeout.Seconds()}
 	for i, b := range q.buckets {
 		claim := b.claim(f.start)
 		claim.Ticket, claim.Rejoin, claim.Feedback = q.states[i].Ticket, q.rejoin, q.feedback[i]
@@ -152,7 +153,7 @@ func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announce
 	q.next, q.due = time.Time{}, now.Add(duration(reply.Wait))
 	if q.holderLocked() != nil {
 		wait := duration(reply.Wait)
-		sleep := max(duration(reply.Least), wait/2, min(wait, steadyFor)) - lead - q.storeTrip
+		sleep := max(duration(reply.Least), min(wait/2, steadyAtMost), min(wait, steadyFor)) - lead - q.storeTrip
 		q.next = now.Add(min(max(sleep, shortestSleep), longestSleep))
 		q.urgent = q.urgent || q.waiters.Len() == 0 && f.asked
 	}

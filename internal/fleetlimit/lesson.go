@@ -74,14 +74,16 @@ func (s *State) lesson() *Lesson {
 		if json.Unmarshal([]byte(line), &r) != nil || r.Tokens <= 0 { // a throttle that paid nothing here
 			continue
 		}
-		lesson.ToLimit += r.Tokens
-		if !r.Unpaced && r.Cuts == l.Cuts {
+		// A pace above the limit spends a saved burst, and a cut shows that to be gone.
+		spent := !s.Probe && l.Pace > s.Limit && l.Orderliness() == 1
+		if r.Cuts == l.Cuts || !spent {
+			lesson.ToLimit += r.Tokens
+		}
+		if r.Cuts == l.Cuts && !r.Unpaced {
 			lesson.ToPace += r.Tokens
 		}
-		aboveLimit := !s.Probe && l.Pace > s.Limit
 		if cut, rest := l.Refused(s.evidence(r)); cut {
-			lesson.Rest, lesson.ToPace, lesson.Mark.Tokens = rest, 0, r.Tokens
-			lesson.Drain = aboveLimit && l.Orderliness() == 1 // the saved burst is spent
+			lesson.Rest, lesson.ToPace, lesson.Drain, lesson.Mark.Tokens = rest, 0, lesson.Drain || spent, r.Tokens
 		}
 	}
 	if l.Curve != h.Curve {

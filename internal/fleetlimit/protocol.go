@@ -2,8 +2,10 @@ package fleetlimit
 
 // Request asks for the tokens of a queue's first waiters.
 type Request struct {
-	// ID lets the store answer a repeat without acting twice.
+	// ID lets the store answer a repeat without acting twice, for Timeout seconds.
 	ID      string  `json:"id"`
+	Timeout float64 `json:"timeout"`
+
 	Buckets []Claim `json:"buckets"`
 
 	// Wants holds, for each waiter in order, its cost in each bucket. With
