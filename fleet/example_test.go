@@ -31,7 +31,8 @@ func Example() {
 	}
 	keel, err := evenkeel.Install(&cfg, func(o *evenkeel.Options) {
 		o.Fleet = store
-		o.Share = 0.5 // for all the processes together
+		o.AccountID = "123456789012" // for credentials that do not tell theirs
+		o.Share = 0.5                // for all the processes together
 	})
 	if err != nil {
 		log.Fatal(err)

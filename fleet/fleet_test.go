@@ -1,7 +1,12 @@
 package fleet
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
+	"fmt"
+	"log/slog"
 	"maps"
 	"os/exec"
 	"slices"
@@ -10,6 +15,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
 	"github.com/redis/go-redis/v9"
@@ -59,8 +65,8 @@ func TestTheRootPackageDoesNotImportRedis(t *testing.T) {
 	assert.NotContains(t, string(out), "go-redis")
 }
 
-// Processes of different releases meet in these keys. If this test has to
-// change, so does formatVersion.
+// Processes of different releases meet in these keys. A field may be added. To
+// drop one, or to change its meaning, takes a new formatVersion.
 func TestTheFormatOfKeysAndValues(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		cfg := sim.HandlerConfig(sim.NewTasks())
@@ -76,19 +82,85 @@ func TestTheFormatOfKeysAndValues(t *testing.T) {
 		}, w.redis.Keys())
 		assert.EqualValues(t, 2, w.commands.Load(), "one exchange, and its repeat after NOSCRIPT")
 
-		value, err := w.redis.Get(w.redis.Keys()[0])
-		require.NoError(t, err)
-		var fields map[string]json.RawMessage
-		require.NoError(t, json.Unmarshal([]byte(value), &fields))
-		assert.Equal(t, strings.Fields(`age born capacity clock cuts estimate filled issued mark_at mark_sent mark_tokens
-			meter noise pace paced plateau pooled_seconds pooled_tokens probe rate refused refusing sent spell stated_at
-			stepped throttled_at walked`), slices.Sorted(maps.Keys(fields)))
+		assert.Equal(t, fieldsOf(firstFields), w.fields(w.redis.Keys()[0]))
+		assert.Equal(t, fieldsOf(firstFields+" recent"), w.fields(w.redis.Keys()[2]), "the call's first bucket")
 
 		time.Sleep(59 * time.Second)
 		assert.Len(t, w.redis.Keys(), 3)
 		time.Sleep(3 * time.Second)
 		assert.Empty(t, w.redis.Keys())
 	})
+}
+
+const firstFields = `age born capacity clock cuts estimate filled issued mark_at mark_sent mark_tokens meter noise pace
+	paced plateau pooled_seconds pooled_tokens probe rate refused refusing sent spell stated_at stepped throttled_at walked`
+
+func fieldsOf(text string) []string { return slices.Sorted(slices.Values(strings.Fields(text))) }
+
+func (w *world) value(key string) (fields map[string]any) {
+	value, err := w.redis.Get(key)
+	require.NoError(w.t, err)
+	require.NoError(w.t, json.Unmarshal([]byte(value), &fields))
+	return fields
+}
+
+func (w *world) fields(key string) []string { return slices.Sorted(maps.Keys(w.value(key))) }
+
+func TestTheFormatOfWhatIsLearned(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		var refusals string
+		p := w.memberThrough(func(ctx context.Context, r *fleetlimit.Request, next fleetlimit.Exchange) (*fleetlimit.Reply, error) {
+			refusals = cmp.Or(refusals, r.Buckets[0].Refusals)
+			return next(ctx, r)
+		})
+		require.NoError(t, take(t.Context(), p.reads, 1))
+		time.Sleep(2 * time.Second)
+		w.refuse(10, p)
+
+		assert.Equal(t, fieldsOf(firstFields+" recent cut_at doubling learner revision unlearned woke_at"), w.fields(readsKey))
+		names := func(text string) []string {
+			var fields map[string]any
+			require.NoError(t, json.NewDecoder(strings.NewReader(text)).Decode(&fields))
+			return slices.Sorted(maps.Keys(fields))
+		}
+		assert.Equal(t, fieldsOf("at before cuts round_trip send_rate tokens"), names(refusals))
+		assert.Subset(t, names(fmt.Sprint(w.value(readsKey)["learner"])), fieldsOf("cuts cut_at outage noise requests counted evidence run measured"))
+	})
+}
+
+func TestCredentialsThatTellNoAccountEarnOneWarning(t *testing.T) {
+	tests := []struct {
+		name, told, set string
+		alone           bool
+		warnings        int
+	}{
+		{name: "no account", warnings: 1},
+		{name: "told by the credentials", told: "123456789012"},
+		{name: "set by the user", set: "123456789012"},
+		{name: "no fleet", alone: true},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, w *world) {
+				var log bytes.Buffer
+				cfg := sim.HandlerConfig(sim.NewECS())
+				cfg.Credentials = credentials.StaticCredentialsProvider{Value: aws.Credentials{AccessKeyID: "key", SecretAccessKey: "secret", AccountID: tt.told}}
+				keel, err := evenkeel.Install(&cfg, func(o *evenkeel.Options) {
+					if o.AccountID, o.Logger = tt.set, slog.New(slog.NewTextHandler(&log, nil)); !tt.alone {
+						o.Fleet = w.store
+					}
+				})
+				require.NoError(t, err)
+				for range 3 {
+					_, err = ecs.NewFromConfig(cfg).ListTasks(t.Context(), nil)
+					require.NoError(t, err)
+					assert.Equal(t, tt.warnings, strings.Count(strings.Join(keel.Report().Notes, ""), "AccountID"))
+				}
+				assert.Equal(t, tt.warnings, strings.Count(log.String(), "level=WARN"))
+				assert.Equal(t, tt.warnings, strings.Count(log.String(), "AccountID"))
+			})
+		})
+	}
 }
 
 func TestKeysKeepTextAsText(t *testing.T) {

@@ -191,12 +191,11 @@ func TestAnOldOutageIsForgotten(t *testing.T) {
 
 func TestAForeignValueIsLeftAlone(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
-		const key = "evenkeel:v1:{ECS:123456789012:us-east-1}:reads"
-		require.NoError(t, w.redis.Set(key, "not a bucket"))
+		require.NoError(t, w.redis.Set(readsKey, "not a bucket"))
 		p := w.member()
 		require.NoError(t, p.call(t.Context(), 1))
 		assert.Equal(t, []string{fleetlimit.NoteAway}, p.Report().Notes)
-		w.redis.CheckGet(t, key, "not a bucket")
+		w.redis.CheckGet(t, readsKey, "not a bucket")
 	})
 }
 

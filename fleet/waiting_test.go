@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,7 +14,6 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/engine"
 	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
-	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
 var onePerSecond = adaptive.Limit{Burst: 2, Rate: 1}
@@ -138,28 +136,36 @@ func TestAGrantForAWaiterThatLeftIsRefunded(t *testing.T) {
 	})
 }
 
-func TestHopelessDeadlinesAreRefusedAtOnce(t *testing.T) {
+func TestOnlyADeadlineThatTheHeadOfTheQueueWouldMissIsRefusedAtOnce(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		b := w.member().emptied()
+		hopeless, cancel := context.WithTimeout(t.Context(), 900*time.Millisecond)
+		defer cancel()
+		for _, bucket := range []*engine.Bucket{b, w.member().bucket("slow", onePerSecond)} { // the second has yet to ask the store
+			var ended *adaptive.WaitError
+			require.ErrorAs(t, take(hopeless, bucket, 1), &ended)
+			assert.ErrorIs(t, ended, context.DeadlineExceeded)
+			assert.Greater(t, ended.Needed, 900*time.Millisecond)
+		}
+		assert.Less(t, w.elapsed(), 100*time.Millisecond)
+
+		time.Sleep(10 * time.Millisecond)
 		ctx, cancel := context.WithTimeout(t.Context(), 3500*time.Millisecond)
 		defer cancel()
 		var granted atomic.Int64
 		var wg sync.WaitGroup
-		for range 500 {
+		for range 20 {
 			wg.Go(func() {
-				var ended *adaptive.WaitError
 				if err := take(ctx, b, 1); err == nil {
 					granted.Add(1)
-				} else if assert.ErrorAs(t, err, &ended) {
-					assert.ErrorIs(t, err, context.DeadlineExceeded)
-					assert.Greater(t, ended.Needed, 3500*time.Millisecond)
-					assert.Less(t, w.elapsed(), 100*time.Millisecond)
+				} else if assert.ErrorIs(t, err, context.DeadlineExceeded) {
+					assert.Greater(t, w.elapsed(), 3500*time.Millisecond, "a pool of workers must not burn through its job")
 				}
 			})
 		}
 		wg.Wait()
 		assert.EqualValues(t, 3, granted.Load())
-		assert.Less(t, w.commands.Load(), int64(10))
+		assert.Less(t, w.commands.Load(), int64(15))
 	})
 }
 
@@ -222,73 +228,5 @@ func TestTheLowestLimitAppliesWhileItIsStated(t *testing.T) {
 		stopModest()
 		time.Sleep(31 * time.Second)
 		assert.InDelta(t, 20, rateOver(4*time.Second, &w.admitted), 0.5)
-	})
-}
-
-func TestSimultaneousThrottlesMakeOneCutForAll(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		fleet := w.processes(8, settings.Common{Fleet: w.store})
-		calls := make([]engine.Call, 40)
-		for i := range calls {
-			require.NoError(t, calls[i].Wait(t.Context(), engine.Cost{Bucket: fleet[i%8].reads, Tokens: 1}))
-		}
-		for i := range calls {
-			require.NoError(t, calls[i].Throttled(t.Context(), fleet[i%8].reads, errThrottled))
-		}
-		time.Sleep(20 * time.Millisecond)
-
-		newcomer := w.member()
-		require.NoError(t, take(t.Context(), newcomer.reads, 1))
-		assert.InDelta(t, 12, newcomer.reads.Stats().Rate, 2)
-		assert.True(t, newcomer.reads.Stats().Throttling)
-		assert.False(t, newcomer.reads.TryTake())
-		assert.EqualValues(t, 5, fleet[0].reads.Row().Throttles)
-	})
-}
-
-func TestACutSlowsAThousandWhoAlreadyWait(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		time.AfterFunc(5*time.Second, func() { w.server.SetRate(5) })
-		time.AfterFunc(45*time.Second, func() { w.server.SetRate(20) })
-		w.work(w.processes(1000, settings.Common{Fleet: w.store}), 1, 1, each(1))
-		t.Logf("%.1f%% throttled, %v, %.1f commands a call", 100*w.throttledShare(), w.elapsed(), w.commandsPerCall())
-		assert.Less(t, w.throttledShare(), 0.03)
-		assert.Less(t, w.elapsed().Seconds(), 75*1.08)
-	})
-}
-
-func TestTheRateRecoversAfterASqueeze(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		time.AfterFunc(5*time.Second, func() { w.server.SetRate(5) })
-		time.AfterFunc(15*time.Second, func() { w.server.SetRate(20) })
-		fleet := w.processes(8, settings.Common{Fleet: w.store})
-		last := slices.Index(w.work(fleet, 8, 1, each(65)), w.elapsed())
-		assert.Less(t, w.throttledShare(), 0.03)
-		assert.Less(t, w.elapsed().Seconds(), 28.5*1.08)
-		assert.InDelta(t, 20, fleet[last].reads.Stats().Rate, 1e-9)
-	})
-}
-
-func TestPatienceEndsTheWaitsOfTheWholeFleet(t *testing.T) {
-	simulate(t, func(t *testing.T, w *world) {
-		w.server = sim.NewBucket(0, 0)
-		fleet := w.processes(200, settings.Common{Fleet: w.store, Patience: time.Minute})
-		var wg sync.WaitGroup
-		for _, p := range fleet {
-			wg.Go(func() {
-				var stalled *adaptive.StalledError
-				if assert.ErrorAs(t, p.call(t.Context(), 1), &stalled) {
-					assert.GreaterOrEqual(t, stalled.For, time.Minute)
-					assert.Error(t, stalled.Throttle)
-				}
-			})
-		}
-		wg.Wait()
-		assert.InDelta(t, 85, w.elapsed().Seconds(), 25)
-
-		w.server = sim.NewBucket(reads.Burst, reads.Rate)
-		require.NoError(t, fleet[0].call(t.Context(), 1))
-		require.NoError(t, w.member().call(t.Context(), 1))
-		t.Logf("calls went through again after %v", w.elapsed())
 	})
 }

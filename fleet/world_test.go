@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/engine"
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
@@ -27,6 +29,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	debug.SetGCPercent(800) // miniredis makes a Lua interpreter for each command
 	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
 }
 
@@ -35,17 +38,23 @@ var (
 	reads        = adaptive.Limit{Burst: 100, Rate: 20}
 )
 
+const readsKey = "evenkeel:v1:{ECS:123456789012:us-east-1}:reads"
+
 // world is a store that runs the real script, and a server's bucket, in simulated time.
 type world struct {
-	t      *testing.T
-	start  time.Time
-	redis  *miniredis.Miniredis
-	client *redis.Client // with go-redis's own retries and timeouts
-	store  *Store
-	server *sim.Bucket
-	random *sim.Rand
+	t       *testing.T
+	start   time.Time
+	redis   *miniredis.Miniredis
+	client  *redis.Client // with go-redis's own retries and timeouts
+	clients []*redis.Client
+	store   *Store
+	server  *sim.Bucket
+	noise   float64 // the share of requests that the server throttles by chance
+	random  *sim.Rand
+	trip    time.Duration // to the server and back
 
 	down     atomic.Bool
+	swallows atomic.Int64 // how many more writes vanish, with their connection left open
 	latency  atomic.Int64 // of the store
 	commands atomic.Int64
 
@@ -55,25 +64,34 @@ type world struct {
 func simulate(t *testing.T, run func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, start: time.Now(), redis: miniredis.NewMiniRedis(), server: sim.NewBucket(reads.Burst, reads.Rate), random: sim.NewRand(1)}
+		w.trip = 30 * time.Millisecond
 		w.redis.ClockTTL(true)
 		w.setLatency(time.Millisecond)
-		w.client = redis.NewClient(&redis.Options{
-			Addr: "127.0.0.1:0", Dialer: w.dial, PoolSize: 64,
-			// Their handshake holds a mutex across a write, which would stop the simulated clock.
-			MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-		})
-		w.client.AddHook(w)
-		var err error
-		w.store, err = New(w.client)
-		require.NoError(t, err)
+		w.client, w.store = w.connect(redis.Options{PoolSize: 64})
 		defer func() {
 			time.Sleep(time.Minute) // synctest fails the test if a goroutine outlasts this
-			assert.NoError(t, w.client.Close())
+			for _, client := range w.clients {
+				assert.NoError(t, client.Close())
+			}
 			w.redis.Close()
 			time.Sleep(time.Minute)
 		}()
 		run(t, w)
 	})
+}
+
+func (w *world) connect(o redis.Options, hooks ...redis.Hook) (*redis.Client, *Store) {
+	o.Addr, o.Dialer = "127.0.0.1:0", w.dial
+	// Their handshake holds a mutex across a write, which would stop the simulated clock.
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	client := redis.NewClient(&o)
+	w.clients = append(w.clients, client)
+	for _, hook := range append(hooks, onScripts(w.count)) {
+		client.AddHook(hook)
+	}
+	store, err := New(client)
+	require.NoError(w.t, err)
+	return client, store
 }
 
 func (w *world) setLatency(d time.Duration) { w.latency.Store(int64(d)) }
@@ -97,23 +115,34 @@ func (c storeConn) Write(p []byte) (int, error) {
 	if c.world.down.Load() {
 		_ = c.Close()
 	}
+	if c.world.swallows.Add(-1) >= 0 {
+		return len(p), nil
+	}
 	time.Sleep(time.Duration(c.world.latency.Load()))
 	return c.Conn.Write(p)
 }
 
-func (w *world) DialHook(next redis.DialHook) redis.DialHook { return next }
+// onScripts is a hook around each command that runs a script.
+type onScripts func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error
 
-func (w *world) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (onScripts) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (onScripts) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
 }
 
-func (w *world) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (h onScripts) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if cmd.Name() == "evalsha" || cmd.Name() == "eval" {
-			w.commands.Add(1)
+			return h(ctx, cmd, next)
 		}
 		return next(ctx, cmd)
 	}
+}
+
+func (w *world) count(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
+	w.commands.Add(1)
+	return next(ctx, cmd)
 }
 
 // process has buckets of its own, as an operating-system process has.
@@ -134,6 +163,27 @@ func (w *world) process(s settings.Common) *process {
 
 func (w *world) member() *process { return w.process(settings.Common{Fleet: w.store}) }
 
+// memberThrough returns a member whose exchanges pass through around.
+func (w *world) memberThrough(around func(context.Context, *fleetlimit.Request, fleetlimit.Exchange) (*fleetlimit.Reply, error)) *process {
+	next := newServer(w.client, defaultPrefix, defaultTimeout).exchange
+	exchange := func(ctx context.Context, r *fleetlimit.Request) (*fleetlimit.Reply, error) {
+		return around(ctx, r, next)
+	}
+	return w.process(settings.Common{Fleet: fleetlimit.NewStore(exchange, defaultTimeout)})
+}
+
+// refuse sends calls from the processes in turn, and then has all throttled at once.
+func (w *world) refuse(n int, from ...*process) {
+	calls := make([]engine.Call, n)
+	for i := range calls {
+		require.NoError(w.t, calls[i].Wait(w.t.Context(), engine.Cost{Bucket: from[i%len(from)].reads, Tokens: 1}))
+	}
+	for i := range calls {
+		require.NoError(w.t, calls[i].Throttled(w.t.Context(), from[i%len(from)].reads, errThrottled))
+	}
+	time.Sleep(20 * time.Millisecond)
+}
+
 func (w *world) processes(n int, s settings.Common) (all []*process) {
 	for range n {
 		all = append(all, w.process(s))
@@ -153,14 +203,25 @@ func take(ctx context.Context, b *engine.Bucket, tokens float64) error {
 // call sends one request until the server admits it.
 func (p *process) call(ctx context.Context, tokens int) error {
 	w := p.world
+	return p.send(ctx, tokens, func() bool { return (w.noise == 0 || !w.random.Chance(w.noise)) && w.server.Take(tokens) })
+}
+
+// errAnswerTooLate is for a request that the server admitted in vain.
+var errAnswerTooLate = errors.New("the answer came after the deadline")
+
+func (p *process) send(ctx context.Context, tokens int, admits func() bool) error {
+	w := p.world
 	var call engine.Call
 	for throttles := 1; ; throttles++ {
 		if err := call.Wait(ctx, engine.Cost{Bucket: p.reads, Tokens: float64(tokens)}); err != nil {
 			return err
 		}
-		time.Sleep(w.random.Lognormal(15*time.Millisecond, 0.4))
-		admitted := w.server.Take(tokens)
-		time.Sleep(w.random.Lognormal(15*time.Millisecond, 0.4))
+		time.Sleep(w.random.Lognormal(w.trip/2, 0.4))
+		admitted := admits()
+		time.Sleep(w.random.Lognormal(w.trip/2, 0.4))
+		if admitted && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return errAnswerTooLate
+		}
 		if admitted {
 			w.admitted.Add(1)
 			call.Admitted(ctx)

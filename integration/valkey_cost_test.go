@@ -37,7 +37,7 @@ func BenchmarkValkeyCPU(b *testing.B) {
 			quotas := sim.NewECS()
 			cfg := sim.HandlerConfig(quotas)
 			keel, err := evenkeel.Install(&cfg, func(e *evenkeel.Options) {
-				e.Fleet = store
+				e.Fleet, e.AccountID = store, "123456789012"
 				for _, name := range []string{"cluster read", "cluster resource modify", "fargate runtask", "fargate on demand launch"} {
 					e.ECS.Limits[name] = adaptive.Limit{Burst: 1e6, Rate: 1e6}
 					quotas.SetBucket(sim.DefaultAccount, sim.DefaultRegion, name, nil)

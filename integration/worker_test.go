@@ -109,7 +109,7 @@ func work(text string) error {
 		return err
 	}
 	cfg := plainConfig(o.Endpoint)
-	keel, err := evenkeel.Install(&cfg, func(e *evenkeel.Options) { e.Fleet = store })
+	keel, err := evenkeel.Install(&cfg, func(e *evenkeel.Options) { e.Fleet, e.AccountID = store, "123456789012" })
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
@@ -44,7 +45,10 @@ func (s *Step) Account(ctx context.Context) (account string) {
 		s.signer = c.signers.Get(sdkshim.IdentityOf(provider), func() *signer { return &signer{asking: make(chan struct{}, 1)} })
 		account = s.signer.account(ctx, provider)
 	}
-	return cmp.Or(account, c.Settings.AccountID)
+	if account = cmp.Or(account, c.Settings.AccountID); account == "" && c.Settings.Fleet != nil && ctx.Err() == nil {
+		c.Note(fleetlimit.NoteNoAccount)
+	}
+	return account
 }
 
 func (s *signer) account(ctx context.Context, provider aws.CredentialsProvider) string {

@@ -29,6 +29,9 @@ const (
 	NoteAway    = "The fleet's store was unreachable or slow for a time, during which this process kept to local limits."
 	NoteLost    = "The fleet's store was flushed or restarted. Its buckets started again, empty."
 	NoteDiffers = "Processes of the fleet state different limits, Share or Probe for one bucket. The lowest applies to all."
+
+	NoteNoAccount = "The credentials tell no account, so this process shares no bucket with those of the fleet whose credentials do. " +
+		"Set AccountID, or together they may send twice the quota."
 )
 
 // sharedBucket is one process's view of a bucket in the store. A queue's lock
