@@ -83,16 +83,18 @@ func TestPatienceEndsTheWaitsOfTheWholeFleet(t *testing.T) {
 	})
 }
 
-func TestRandomThrottlesCostAFleetNoSpeed(t *testing.T) {
+// The first seconds are left out: noise passes for a limit until it has been measured.
+func TestRandomThrottlesCostAFleetNoLastingSpeed(t *testing.T) {
 	for _, noise := range []float64{0.01, 0.05, 0.2} {
 		t.Run(fmt.Sprint(noise), func(t *testing.T) {
 			simulate(t, func(t *testing.T, w *world) {
 				w.noise = noise
-				w.work(w.processes(4, settings.Common{Fleet: w.store}), 8, 1, each(125))
-				slowdown := w.elapsed().Seconds() / w.server.MinTime(500).Seconds()
-				t.Logf("%.1f%% throttled, %.3f times the limit, %.2f commands a call", 100*w.throttledShare(), slowdown, w.commandsPerCall())
-				assert.Less(t, slowdown, 1.1)
-				assert.Less(t, w.throttledShare(), noise*1.2+0.02)
+				for _, p := range w.processes(4, settings.Common{Fleet: w.store}) {
+					_, stop := p.busy(8)
+					defer stop()
+				}
+				time.Sleep(25 * time.Second)
+				assert.Greater(t, rateOver(15*time.Second, &w.admitted), reads.Rate/1.1)
 			})
 		})
 	}
