@@ -83,7 +83,7 @@ func TestTheFormatOfKeysAndValues(t *testing.T) {
 		assert.EqualValues(t, 2, w.commands.Load(), "one exchange, and its repeat after NOSCRIPT")
 
 		assert.Equal(t, fieldsOf(firstFields), w.fields(w.redis.Keys()[0]))
-		assert.Equal(t, fieldsOf(firstFields+" recent"), w.fields(w.redis.Keys()[2]), "the call's first bucket")
+		assert.Equal(t, fieldsOf(firstFields+" recent"), w.fields(w.redis.Keys()[1]), "the call's first bucket")
 
 		time.Sleep(59 * time.Second)
 		assert.Len(t, w.redis.Keys(), 3)
