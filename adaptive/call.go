@@ -3,6 +3,7 @@ package adaptive
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
@@ -39,10 +40,22 @@ type Call struct {
 	paid     int
 	buckets  [maxCosts]*Bucket
 	receipts [maxCosts]receipt
+
+	// The latest Wait's time in each queue.
+	queuedAt  [maxCosts]*Bucket
+	queuedFor [maxCosts]time.Duration
 }
 
 // Waited returns the time spent in Wait so far.
 func (c *Call) Waited() time.Duration { return c.waited }
+
+// WaitedFor returns the time that the latest Wait spent in one bucket's queue.
+func (c *Call) WaitedFor(b *Bucket) time.Duration {
+	if i := slices.Index(c.queuedAt[:], b); i >= 0 {
+		return c.queuedFor[i]
+	}
+	return 0
+}
 
 // Wait blocks until it can take all the costs, at most four, at one moment. If
 // it fails, with a [*WaitError] or [*StalledError], it has taken nothing.
@@ -57,6 +70,7 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 		c.place.Arrived = b.born.Add(c.receipts[0].at - 1) // ahead of those who had to wait then
 	}
 	c.paid, c.unpaced = 0, false
+	clear(c.queuedFor[:])
 	if len(costs) == 1 && ctx.Err() == nil && c.takeAtOnce(costs[0]) {
 		return nil
 	}
@@ -86,7 +100,10 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 func (c *Call) holdAll(ctx context.Context, costs []Cost) (held bool, err error) {
 	var cuts [maxCosts]float64
 	for i, cost := range costs {
-		if cuts[i], err = c.hold(ctx, cost); err != nil {
+		before := c.waited
+		cuts[i], err = c.hold(ctx, cost)
+		c.queuedAt[i], c.queuedFor[i] = cost.Bucket, c.queuedFor[i]+c.waited-before
+		if err != nil {
 			release(costs[:i])
 			return false, err
 		}

@@ -154,14 +154,17 @@ func (t *Transport) bucket(region string, q *quota.Quota) *engine.Bucket {
 	return bucket
 }
 
-func (t *Transport) sendPaced(x *exchange, route, account *engine.Bucket) (*http.Response, error) {
-	ctx, call := x.req.Context(), engine.Call{Metrics: t.metrics}
+func (t *Transport) sendPaced(x *exchange, route, account *engine.Bucket) (_ *http.Response, err error) {
+	ctx, call := x.req.Context(), engine.Call{Metrics: t.metrics, Tally: t.middleware.service.NewTally(route.Quota.Name)}
+	defer func() { call.End(err) }()
 	patience := t.middleware.service.Settings.Patience
 	for throttles := 1; ; throttles++ {
+		call.Tally.Begin(call.Waited())
 		if err := call.Wait(ctx, engine.Cost{Bucket: route, Tokens: 1}, engine.Cost{Bucket: account, Tokens: 1}); err != nil {
 			return nil, err
 		}
 		resp, err := x.send()
+		call.Tally.Answered(call.Waited(), x.length, engine.FaultOfResponse(resp, err))
 		if err != nil {
 			return nil, err
 		}

@@ -77,6 +77,7 @@ type Middleware struct {
 	merger       *merge.Merger // nil if merging is off
 	defaultMixes *bounded.Map[resourceKey, *defaultMix]
 	families     *bounded.Map[resourceKey, familyTurn]
+	shortages    *bounded.Map[launchKey, *shortageTime]
 }
 
 // NewMiddleware returns an error that names the setting that is out of range.
@@ -106,6 +107,7 @@ func onEngine(e *engine.Engine, s Settings) (*Middleware, error) {
 		service: e.Service(ecs.ServiceID), table: table,
 		defaultMixes: bounded.NewMap[resourceKey, *defaultMix](maxResources),
 		families:     bounded.NewMap[resourceKey, familyTurn](maxResources),
+		shortages:    bounded.NewMap[launchKey, *shortageTime](maxResources),
 	}
 	if !s.DisableMerging {
 		m.merger = merge.New(e)

@@ -50,6 +50,7 @@ type call struct {
 	narrowest *engine.Bucket
 
 	// These are for RunTask. learned is nil if the request shows its mix.
+	launch  *ecs.RunTaskInput
 	tasks   float64
 	mix     launchMix
 	learned *defaultMix
@@ -68,7 +69,7 @@ func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (b
 		return true, stack.Finalize.Insert(turn, engine.RetryID, middleware.Before)
 	case *ecs.RunTaskInput:
 		var shown bool
-		c.tasks = taskCount(in)
+		c.launch, c.tasks = in, taskCount(in)
 		if c.mix, shown = requestedMix(in); !shown {
 			key := resourceKey{c.account, c.region, path.Base(aws.ToString(in.Cluster))}
 			c.learned = c.middleware.defaultMixes.Get(key, func() *defaultMix { return new(defaultMix) })
@@ -112,6 +113,9 @@ func (c *call) fargateCosts(costs []engine.Cost) []engine.Cost {
 }
 
 func (c *call) Judge(result any, err error) engine.Verdict {
+	if c.launch != nil {
+		c.timeShortage(result, err)
+	}
 	if err != nil {
 		if isThrottle(err) {
 			return engine.Verdict{Throttle: err, Empty: c.narrowest}

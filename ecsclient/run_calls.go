@@ -11,6 +11,8 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithytime "github.com/aws/smithy-go/time"
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 )
 
 const (
@@ -36,6 +38,7 @@ var errNilClient = errors.New("ecsclient: the *ecs.Client is nil")
 // up on the third throttle. It is safe for concurrent use.
 type api struct {
 	client    *ecs.Client
+	paced     atomic.Pointer[engine.Client] // holds nil unless a call has shown Evenkeel, and so a report
 	succeeded atomic.Pointer[time.Time]
 }
 
@@ -58,10 +61,15 @@ func persist[Out any](ctx context.Context, a *api, call func(context.Context, ..
 	handled func(error) bool, optFns ...option,
 ) (Out, error) {
 	start := time.Now()
-	optFns = append(optFns, aroundAttempts("evenkeel.AttemptTimeout", limitAttempt))
+	optFns = append(optFns, aroundAttempts("evenkeel.AttemptTimeout", limitAttempt), ecs.WithAPIOptions(a.findReport))
+	var failure error
 	return backoff.RetryWithData(func() (Out, error) {
+		if failure != nil {
+			code, _ := apiError(failure)
+			a.lose(failedCalls, start, code)
+		}
 		out, err := call(ctx, optFns...)
-		if err == nil {
+		if failure = err; err == nil {
 			a.succeeded.Store(new(time.Now()))
 		} else if handled != nil && handled(err) || a.outOfPatience(start, err) {
 			err = backoff.Permanent(err)

@@ -52,6 +52,7 @@ type chain struct {
 	emptyCalls int  // calls in a row that brought no new task
 	notBefore  time.Time
 	pauses     *backoff.ExponentialBackOff
+	refusal    hold // the reason for those pauses
 }
 
 // reply is the result of one RunTask call.

@@ -152,6 +152,7 @@ func (r *run) askAgain(c *chain, why cause, reason string) bool {
 			r.emit(EventWaitingForCapacity, waiting)
 		}
 	}
+	c.refusal = refusalHold(why, reason)
 	c.notBefore = time.Now().Add(min(c.pauses.NextBackOff(), left))
 	return true
 }

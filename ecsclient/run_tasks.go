@@ -153,6 +153,7 @@ func (r *run) drive(ctx context.Context) error {
 		if r.open == 0 {
 			return nil
 		}
+		holds, since := r.holds(), time.Now()
 		var err error
 		select {
 		case <-ctx.Done():
@@ -165,6 +166,9 @@ func (r *run) drive(ctx context.Context) error {
 			err = r.judge(ctx, rep, r.receive(rep))
 		case <-r.waiting.ready:
 			err = r.takeUpdates()
+		}
+		for _, h := range holds {
+			r.api.lose(h.cause, since, h.reason)
 		}
 		if err != nil {
 			return err

@@ -1,5 +1,5 @@
-// Package report describes what Evenkeel did for a job. A [Report] prints as a
-// table and marshals to JSON.
+// Package report describes what Evenkeel did for a job, and where the job lost
+// time. A [Report] prints as text and marshals to JSON.
 package report
 
 import "time"
@@ -11,8 +11,14 @@ type Report struct {
 	Buckets []Bucket `json:"buckets"`
 
 	// Bottleneck is the bucket that held the job back longest, or nil if none
-	// made a caller wait or was throttled.
+	// made a caller wait, cost a call its deadline or was throttled.
 	Bottleneck *Bucket `json:"bottleneck,omitempty"`
+
+	// Losses lists the time lost to anything but a wait for tokens, largest first.
+	Losses []Loss `json:"losses,omitempty"`
+
+	// Operations counts the calls of each operation.
+	Operations []Operation `json:"operations,omitempty"`
 
 	// S3 is nil until an S3 call is made.
 	S3 *S3 `json:"s3,omitempty"`
@@ -39,6 +45,10 @@ type Bucket struct {
 	MergedRequests int64 `json:"merged_requests,omitempty"`
 	MergedCalls    int64 `json:"merged_calls,omitempty"`
 
+	// MissedDeadlines counts the calls that failed because their deadline came, or
+	// would have come, before their turn.
+	MissedDeadlines int64 `json:"missed_deadlines,omitempty"`
+
 	// Waited is the sum of all callers' waits. Blocked is the time during which
 	// at least one caller was waiting.
 	Waited  time.Duration `json:"waited_ns"`
@@ -57,6 +67,45 @@ type Bucket struct {
 
 	// Advice says what else relieves this bucket.
 	Advice string `json:"advice,omitempty"`
+}
+
+// Loss is the time that one cause cost the calls to one service.
+type Loss struct {
+	Service string `json:"service"`
+
+	// Cause is "capacity", "server errors" or another of those in docs/metrics.md.
+	// Later releases may add causes.
+	Cause string `json:"cause"`
+
+	// Blocked is the time during which it held up at least one caller. It compares
+	// with a [Bucket]'s. Causes can overlap, so their times do not add up.
+	Blocked time.Duration `json:"blocked_ns"`
+
+	// Latest describes the latest case, and Advice says what to do. Both are for people.
+	Latest string `json:"latest,omitempty"`
+	Advice string `json:"advice"`
+}
+
+// Operation describes the calls of one operation, or of one API Gateway route,
+// in all accounts and regions.
+type Operation struct {
+	Service string `json:"service"`
+	Name    string `json:"name"`
+
+	// Calls does not include retries.
+	Calls int64 `json:"calls"`
+
+	// Failures counts the calls that ended in an error, and Retries the attempts
+	// that were repeated, by cause: a status and code such as "500 InternalError",
+	// or a word such as "throttled", "network" or "deadline".
+	Failures map[string]int64 `json:"failures,omitempty"`
+	Retries  map[string]int64 `json:"retries,omitempty"`
+
+	// These give the latency of an attempt, without its wait for tokens or the
+	// reading of a download. The first two are within 7%.
+	Median  time.Duration `json:"median_ns"`
+	P99     time.Duration `json:"p99_ns"`
+	Longest time.Duration `json:"longest_ns"`
 }
 
 // S3 describes hedging and the repair of transfers.

@@ -2,10 +2,12 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/aws/smithy-go/tracing"
 
+	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 )
@@ -17,10 +19,11 @@ type Cost struct {
 }
 
 // Call follows one request through its attempts, as an adaptive.Call does, and
-// publishes its metrics and spans.
+// publishes its metrics, spans and counts.
 type Call struct {
 	// Metrics may be nil.
 	Metrics *Metrics
+	Tally   Tally
 
 	// Operation is as in adaptive.Call.
 	Operation string
@@ -28,6 +31,7 @@ type Call struct {
 	limited   fleetlimit.Call
 	paid      [quota.MaxPerOperation]*Bucket
 	throttles int
+	empty     *Bucket // that caused the latest throttle
 }
 
 // Waited returns the time spent waiting for tokens so far.
@@ -47,16 +51,48 @@ func (c *Call) wait(ctx, until context.Context, costs []Cost) error {
 		limited, c.paid[i] = append(limited, fleetlimit.Cost{Bucket: cost.Bucket.Bucket, Tokens: cost.Tokens}), cost.Bucket
 	}
 
-	first, before := costs[0].Bucket, c.Waited()
+	before := c.Waited()
 	_, span := tracing.StartSpan(ctx, "evenkeel.Wait")
 	defer span.End()
 	c.limited.Operation = c.Operation
 	err := c.limited.Wait(until, limited...)
-	if waited := c.Waited() - before; waited > 0 {
-		span.SetProperty("evenkeel.bucket", first.label())
-		c.Metrics.Waited(ctx, first.ID.Service, first.label(), waited)
+	if c.Waited() > before {
+		c.publishWaits(ctx, span, costs)
 	}
 	return err
+}
+
+// publishWaits charges each token bucket with its own part of a wait, as the report does.
+func (c *Call) publishWaits(ctx context.Context, span tracing.Span, costs []Cost) {
+	var longest time.Duration
+	for _, cost := range costs {
+		b := cost.Bucket
+		waited := c.limited.WaitedFor(b.Bucket)
+		if waited == 0 {
+			continue
+		}
+		if waited > longest {
+			longest = waited
+			span.SetProperty("evenkeel.bucket", b.label())
+		}
+		c.Metrics.Waited(ctx, b.ID.Service, b.label(), waited)
+		b.hintAtRaisedQuota()
+	}
+}
+
+// End takes the error that the caller gets.
+func (c *Call) End(err error) {
+	c.Tally.end(err)
+	ended, ok := errors.AsType[*adaptive.WaitError](err)
+	if !ok || !errors.Is(ended.Err, context.DeadlineExceeded) || ended.Waited+ended.Needed == 0 && ended.Throttle == nil {
+		return // a call that came too late was not held back
+	}
+	for _, b := range append(c.paid[:], c.empty) {
+		if b != nil && b.Name() == ended.Bucket {
+			b.missedDeadline()
+			return
+		}
+	}
 }
 
 // Admitted reports an answer that was not a throttle.
@@ -68,7 +104,7 @@ func (c *Call) Admitted(ctx context.Context) {
 // Throttled reports a throttle that the bucket empty caused. It returns an
 // *adaptive.StalledError when the call should give up.
 func (c *Call) Throttled(ctx context.Context, empty *Bucket, err error) error {
-	c.throttles++
+	c.throttles, c.empty = c.throttles+1, empty
 	stalled := c.limited.Throttled(empty.Bucket, err)
 	c.Metrics.Throttled(ctx, empty.ID.Service, empty.label())
 	c.publishRates(ctx)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/smithy-go/metrics"
@@ -54,6 +55,10 @@ type Engine struct {
 	buckets *bounded.Map[fleetlimit.ID, *Bucket]
 	signers *bounded.Map[sdkshim.Identity, *signer]
 	notes   sync.Map // of note, from a fixed set
+	hints   sync.Map // of note, one for each published quota at most
+	losses  sync.Map // of lossID to *loss, from a fixed set
+
+	operations *bounded.Map[operationID, *operation]
 }
 
 // New starts common, which is part of options, from the environment, applies the
@@ -83,9 +88,10 @@ func New[Options any](options *Options, common *settings.Common, optFns []func(*
 	s.Logger, s.Patience = cmp.Or(s.Logger, slog.New(slog.DiscardHandler)), cmp.Or(s.Patience, learn.DefaultPatience)
 	return &Engine{
 		Environment: env, Settings: s, buckets: bounded.NewMap[fleetlimit.ID, *Bucket](maxBuckets),
-		scoped:  bounded.NewMap[fleetlimit.ID, *Bucket](maxScopedBuckets),
-		signers: bounded.NewMap[sdkshim.Identity, *signer](maxSigners),
-		limiter: fleetlimit.Limiter{Store: s.Fleet, Share: s.Share, Workers: s.Workers, Probe: s.Probe, Patience: s.Patience},
+		scoped:     bounded.NewMap[fleetlimit.ID, *Bucket](maxScopedBuckets),
+		signers:    bounded.NewMap[sdkshim.Identity, *signer](maxSigners),
+		operations: bounded.NewMap[operationID, *operation](maxOperations),
+		limiter:    fleetlimit.Limiter{Store: s.Fleet, Share: s.Share, Workers: s.Workers, Probe: s.Probe, Patience: s.Patience},
 	}, nil
 }
 
@@ -114,6 +120,12 @@ type Bucket struct {
 	Quota quota.Quota
 
 	MergedCalls, MergedRequests atomic.Int64 // see report.Bucket
+
+	engine          *Engine
+	atDefault       bool // its ceiling is AWS's default, which the account may be above
+	hinted          atomic.Bool
+	missedDeadlines atomic.Int64
+	missLoggedAt    atomic.Pointer[time.Time]
 
 	lastRefusal atomic.Pointer[refusal] // only of a quota that every operation pays
 }
@@ -146,17 +158,30 @@ func (e *Engine) snapshot() map[fleetlimit.ID]*Bucket {
 // NewBucket returns a token bucket that the caller keeps and reports itself. For
 // throttledAt see adaptive.Options.
 func (s Service) NewBucket(account, region string, q *quota.Quota, throttledAt float64) *Bucket {
-	b := &Bucket{Quota: *q}
 	ceiling, expected := s.limitsOf(q, account, region)
+	_, documented := q.In(region)
+	b := &Bucket{Quota: *q, engine: s.Engine, atDefault: q.Published && ceiling.Rate > 0 && ceiling.Rate == documented}
 	b.Bucket = s.limiter.NewBucket(fleetlimit.Options{
 		ID:    fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: q.Name},
 		Limit: ceiling, Expected: expected, ThrottledAt: throttledAt, Note: s.Note,
 		Log: func(level slog.Level, message string, attrs ...slog.Attr) {
-			where := []slog.Attr{slog.String("service", s.ID), slog.String("region", region), slog.String("bucket", b.label())}
-			s.Settings.Logger.LogAttrs(context.Background(), level, "evenkeel: "+message, append(where, attrs...)...)
+			s.Settings.Logger.LogAttrs(context.Background(), level, "evenkeel: "+message, append(b.logAttrs(), attrs...)...)
 		},
 	})
 	return b
+}
+
+// logAttrs names the token bucket as the report does, but for a single resource.
+func (b *Bucket) logAttrs() []slog.Attr {
+	attrs := []slog.Attr{slog.String("service", b.ID.Service)}
+	if b.ID.Account != "" {
+		attrs = append(attrs, slog.String("account", b.ID.Account))
+	}
+	attrs = append(attrs, slog.String("region", b.ID.Region), slog.String("bucket", b.label()))
+	if b.Quota.Label != "" && b.Quota.Scope == nil {
+		attrs = append(attrs, slog.String("name", b.Quota.Name))
+	}
+	return attrs
 }
 
 // Client is Evenkeel's view of one SDK client.

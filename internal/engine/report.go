@@ -17,12 +17,12 @@ func (s Service) Note(text string) {
 	}
 }
 
-// Report returns the service's token buckets and notes.
+// Report returns the service's part of the report.
 func (s Service) Report() report.Report {
 	return s.report(func(service string) bool { return service == s.ID })
 }
 
-// ReportExcept returns the token buckets and notes of every service but one.
+// ReportExcept returns the report of every service but one.
 func (e *Engine) ReportExcept(serviceID string) report.Report {
 	return e.report(func(service string) bool { return service != serviceID })
 }
@@ -32,6 +32,16 @@ func (e *Engine) report(wanted func(service string) bool) report.Report {
 	for id, b := range e.snapshot() {
 		if wanted(id.Service) {
 			out.Buckets = append(out.Buckets, b.Row())
+		}
+	}
+	for id, op := range e.operations.Snapshot() {
+		if wanted(id.service) {
+			out.Operations = append(out.Operations, op.row())
+		}
+	}
+	for key, l := range e.losses.Range {
+		if id := key.(lossID); wanted(id.service) {
+			out.Losses = append(out.Losses, l.(*loss).row(id))
 		}
 	}
 	for key := range e.notes.Range {
@@ -55,7 +65,7 @@ func (b *Bucket) Row() report.Bucket {
 		MergedCalls: b.MergedCalls.Load(), MergedRequests: b.MergedRequests.Load(),
 		DocumentedRate: documented, CurrentRate: stats.Rate,
 		QuotaService: b.Quota.QuotaService, RateQuotaCode: b.Quota.RateCode, BurstQuotaCode: b.Quota.BurstCode,
-		Advice: b.Quota.Advice,
+		MissedDeadlines: b.missedDeadlines.Load(), Advice: b.advice(stats),
 	}
 }
 
@@ -66,9 +76,17 @@ func ReportOf(apiOptions []func(*middleware.Stack) error) report.Report {
 	for _, fn := range apiOptions {
 		_ = fn(stack) // the user's options may miss their anchors on an empty stack
 	}
-	found, _ := stack.Initialize.Get(stepID)
-	if step, ok := found.(*Step); ok {
-		return step.client.Reporter()
+	if client := ClientOf(stack); client != nil {
+		return client.Reporter()
 	}
 	return report.Merge()
+}
+
+// ClientOf returns nil unless Evenkeel paces the call.
+func ClientOf(stack *middleware.Stack) *Client {
+	found, _ := stack.Initialize.Get(stepID)
+	if step, ok := found.(*Step); ok {
+		return step.client
+	}
+	return nil
 }

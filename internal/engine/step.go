@@ -111,8 +111,11 @@ func (*Step) ID() string { return stepID }
 
 // Restart prepares for another pass through the retry loop.
 func (s *Step) Restart() {
-	s.attempts = attempts{call: Call{Metrics: s.client.Metrics(), Operation: s.stack.ID()}}
+	s.attempts = attempts{call: Call{Metrics: s.client.Metrics(), Operation: s.stack.ID(), Tally: s.call.Tally.restarted()}}
 }
+
+// Tally returns the call's part of the report.
+func (s *Step) Tally() *Tally { return &s.call.Tally }
 
 // LastChance tells whether the call ends if the running attempt fails.
 func (s *Step) LastChance(req *smithyhttp.Request) bool {
@@ -130,8 +133,10 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 	if _, sends := s.stack.Finalize.Get(RetryID); !sends { // presigning
 		return next.HandleInitialize(ctx, in)
 	}
+	s.call.Tally = s.client.NewTally(s.stack.ID())
 	paced, err := s.Policy.Begin(ctx, s.stack, in.Parameters)
 	if err != nil {
+		s.call.End(err)
 		return out, metadata, err
 	}
 	if !paced {
@@ -145,7 +150,9 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 	out, metadata, err = next.HandleInitialize(ctx, in)
 	s.Info.Waited, s.Info.Throttles = s.call.Waited(), s.call.throttles
 	metadata.Set(CallInfoKey{}, s.Info)
-	return out, metadata, s.Explain(ctx, err)
+	err = s.Explain(ctx, err)
+	s.call.End(err)
+	return out, metadata, err
 }
 
 // Explain turns the retry loop's error into the caller's.
@@ -172,6 +179,7 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		return next.HandleFinalize(ctx, in)
 	}
 	s.throttled = Verdict{}
+	s.call.Tally.Begin(s.call.Waited())
 	if s.Sender != nil {
 		out, metadata, err = s.Sender.Send(ctx, req, next)
 	} else if err = s.Pay(ctx, ctx); err == nil {
@@ -187,6 +195,7 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	if s.Sender != nil {
 		s.Sender.Judged(stalled)
 	}
+	s.call.Tally.Answered(s.call.Waited(), req.ContentLength, verdict.fault(err))
 
 	switch {
 	case err == nil:

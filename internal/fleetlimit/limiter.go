@@ -119,6 +119,14 @@ func (c *Call) Waited() time.Duration {
 	return c.local.Waited()
 }
 
+// WaitedFor returns the time that the latest Wait spent on one of its buckets.
+func (c *Call) WaitedFor(b *Bucket) time.Duration {
+	if b.shared != nil && c.shared != nil {
+		return c.shared.waitedFor[b]
+	}
+	return c.local.WaitedFor(b.local)
+}
+
 // Wait pays the local buckets, and then the shared ones. Beside shared buckets
 // the local ones have no known limit, so a wait that fails halfway wastes no quota.
 func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
@@ -135,7 +143,8 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 	if c.shared == nil && len(shared) == 0 {
 		return err
 	}
-	if c.shared = cmp.Or(c.shared, new(sharedCall)); err == nil {
+	c.shared = cmp.Or(c.shared, new(sharedCall))
+	if clear(c.shared.waitedFor); err == nil {
 		c.shared.place.Operation, c.shared.local.Operation = c.Operation, c.Operation
 		err = c.shared.wait(ctx, shared)
 	}

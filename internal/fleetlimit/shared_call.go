@@ -18,6 +18,8 @@ type sharedCall struct {
 	throttle error         // the answer to the previous attempt, if it was a throttle
 	local    adaptive.Call // for the time that the store is away
 
+	waitedFor map[*Bucket]time.Duration // by the latest attempt; nil until one has waited
+
 	// The latest attempt paid either through a queue or the local limits.
 	paid        *queue
 	receipts    [maxCosts]receipt
@@ -76,6 +78,7 @@ func (c *sharedCall) waitInQueue(ctx context.Context, q *queue, w *waiter) outco
 	now := time.Now()
 	if b := o.blame; b != nil {
 		c.waited += now.Sub(start)
+		c.addWait(b.Bucket, now.Sub(start))
 		b.update(func() { b.stats.Waited += now.Sub(start) })
 	}
 	if o.granted() {
@@ -160,7 +163,20 @@ func (c *sharedCall) waitLocally(ctx context.Context, costs []Cost) error {
 		local = append(local, adaptive.Cost{Bucket: cost.Bucket.local, Tokens: cost.Tokens})
 	}
 	c.paidLocally = true
-	return c.local.Wait(ctx, local...)
+	err := c.local.Wait(ctx, local...)
+	for _, cost := range costs {
+		c.addWait(cost.Bucket, c.local.WaitedFor(cost.Bucket.local))
+	}
+	return err
+}
+
+func (c *sharedCall) addWait(b *Bucket, waited time.Duration) {
+	if waited > 0 {
+		if c.waitedFor == nil {
+			c.waitedFor = map[*Bucket]time.Duration{}
+		}
+		c.waitedFor[b] += waited
+	}
 }
 
 // admitted reports that the server did not throttle the attempt.

@@ -37,7 +37,7 @@ func Parse(text []byte) (*Table, error) {
 }
 
 func (t *Table) complete(q *Quota) {
-	q.Soft, q.BurstAssumed = !t.Core, q.Limit.Rate > 0 && q.Limit.Burst == 0
+	q.Published, q.Soft, q.BurstAssumed = true, !t.Core, q.Limit.Rate > 0 && q.Limit.Burst == 0
 	if q.BurstAssumed {
 		assumeBurst(&q.Limit)
 		for i := range q.Regional {

@@ -40,6 +40,9 @@ type Quota struct {
 	// BurstAssumed marks a file's limit that had no burst, and got a second's worth.
 	Soft, BurstAssumed bool `json:"-"`
 
+	// Published marks a quota from a service's file, not from the user.
+	Published bool `json:"-"`
+
 	// Operations pay this quota, or every operation does if Everything is set.
 	Operations []string
 	Everything bool
