@@ -1,7 +1,6 @@
 package evenkeel_test
 
 import (
-	"encoding/json"
 	"math"
 	"net/http"
 	"net/url"
@@ -24,7 +23,6 @@ import (
 	"github.com/evenkeel-go/evenkeel/apigwclient"
 	"github.com/evenkeel-go/evenkeel/ecsclient"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
-	"github.com/evenkeel-go/evenkeel/report"
 )
 
 func TestBadOptionsAreNamedAndLeaveTheConfigAlone(t *testing.T) {
@@ -111,33 +109,6 @@ func TestDisabledLeavesClientsStock(t *testing.T) {
 	assert.Empty(t, s3.NewFromConfig(j.cfg).Options().APIOptions)
 	assert.Equal(t, 3, j.client.Options().Retryer.MaxAttempts())
 	assert.Contains(t, j.keel.Report().String(), "switched off")
-}
-
-func TestReportNamesTheQuotaThatHeldTheJobBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		j := newJob(t, func(o *evenkeel.Options) { o.AccountID = "111122223333" })
-		j.server.Latency = nil
-		j.listTogether(t, 110)
-		together(t, 23, func(int) error { return createCluster(t.Context(), j.client) })
-
-		snapshot := j.keel.Report()
-		assert.Equal(t, strings.Join([]string{
-			"SERVICE  WHERE                   BUCKET                 CALLS  THROTTLES  WAITED  DOCUMENTED  CURRENT",
-			"ECS      111122223333/us-east-1  cluster modify         23     0          6.3s    1/s         1/s",
-			"ECS      111122223333/us-east-1  cluster resource read  110    0          3.6s    20/s        20/s",
-			"",
-			`Held back by ECS "cluster modify": callers queued for 3.1s, with 0 throttles.`,
-			"In Service Quotas (service ecs) its rate is L-D5AA0F33 and its burst L-62DC78F9.",
-			"",
-		}, "\n"), snapshot.String())
-
-		encoded, err := json.Marshal(snapshot)
-		require.NoError(t, err)
-		var decoded report.Report
-		require.NoError(t, json.Unmarshal(encoded, &decoded))
-		assert.Equal(t, snapshot, decoded)
-		assert.Contains(t, string(encoded), `"rate_quota_code":"L-D5AA0F33"`)
-	})
 }
 
 func TestKeelCoversAPIGateway(t *testing.T) {

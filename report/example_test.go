@@ -17,10 +17,11 @@ func ExampleMerge() {
 
 	fmt.Print(report.Merge(tasks, objects))
 	// Output:
+	// Largest causes of lost time:
+	// 1. Held back by ECS "cluster resource read": callers queued for 20s, with 0 throttles.
+	//
 	// SERVICE  WHERE      BUCKET                 CALLS  THROTTLES  WAITED  DOCUMENTED  CURRENT
 	// ECS      eu-west-1  cluster resource read  500    0          9m0s    20/s        20/s
-	//
-	// Held back by ECS "cluster resource read": callers queued for 20s, with 0 throttles.
 	//
 	// S3: 4000 calls. Hedges (learned): 52 sent, 41 won, 0 denied. Downloads resumed: 0. Uploads cut: 0.
 }

@@ -2,12 +2,10 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/aws/smithy-go/tracing"
 
-	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/quota"
 )
@@ -83,9 +81,9 @@ func (c *Call) publishWaits(ctx context.Context, span tracing.Span, costs []Cost
 // End takes the error that the caller gets.
 func (c *Call) End(err error) {
 	c.Tally.end(err)
-	ended, ok := errors.AsType[*adaptive.WaitError](err)
-	if !ok || !errors.Is(ended.Err, context.DeadlineExceeded) || ended.Waited+ended.Needed == 0 && ended.Throttle == nil {
-		return // a call that came too late was not held back
+	ended := heldPastDeadline(err)
+	if ended == nil {
+		return
 	}
 	for _, b := range append(c.paid[:], c.empty) {
 		if b != nil && b.Name() == ended.Bucket {

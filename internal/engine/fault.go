@@ -83,7 +83,7 @@ func faultOf(err error, otherwise Fault) Fault {
 		return Fault{Text: "stalled", cause: missingAnswers}
 	case errors.Is(err, context.Canceled):
 		return Fault{Text: "canceled"}
-	case has[*adaptive.WaitError](err):
+	case heldPastDeadline(err) != nil:
 		return Fault{Text: "deadline in the queue"}
 	case errors.Is(err, context.DeadlineExceeded):
 		return Fault{Text: "deadline", cause: missingAnswers}
@@ -102,6 +102,16 @@ func faultOf(err error, otherwise Fault) Fault {
 		f.cause = missingAnswers
 	}
 	return f
+}
+
+// heldPastDeadline returns nil unless a wait cost the call its deadline. A call
+// that came too late was not held back.
+func heldPastDeadline(err error) *adaptive.WaitError {
+	ended, ok := errors.AsType[*adaptive.WaitError](err)
+	if ok && errors.Is(ended.Err, context.DeadlineExceeded) && (ended.Waited > 0 || ended.Needed > 0 || ended.Throttle != nil) {
+		return ended
+	}
+	return nil
 }
 
 func has[E error](err error) bool {
