@@ -142,13 +142,13 @@ func TestAMergedRequestThatFailsLeavesATrace(t *testing.T) {
 		j.server.Latency = nil
 		j.listTogether(t, 100) // empties the token bucket
 		j.answer(func(call sim.ECSCall, _ int, _ time.Duration) *sim.APIError {
-			if bytes.Count(call.Body, []byte("task-")) == 10 {
+			if bytes.Count(call.Body, []byte("cafe")) == 10 {
 				return serverError
 			}
 			return nil
 		})
 		together(t, 10, func(i int) error {
-			_, err := j.client.DescribeTasks(t.Context(), &ecs.DescribeTasksInput{Tasks: []string{fmt.Sprint("task-", i)}})
+			_, err := j.client.DescribeTasks(t.Context(), &ecs.DescribeTasksInput{Tasks: []string{fmt.Sprintf("cafe%028d", i)}})
 			return err
 		})
 		assert.Equal(t, counts{"merged request failed": 1}, j.keel.Report().Operations[0].Retries)
@@ -234,15 +234,40 @@ func TestS3ServerErrorsAreReported(t *testing.T) {
 	})
 }
 
+func TestDownloadsThatStopAreReported(t *testing.T) {
+	for name, failures := range map[string]counts{"resumed": nil, "in vain": {"download": 1}} {
+		simulate(t, name, func(t *testing.T) {
+			j := newS3Job(t, func(r sim.S3Request) sim.S3Fault {
+				switch {
+				case r.Seq == 1:
+					return sim.S3Fault{Reply: sim.BodyFault{At: 10, Stall: sim.Forever}}
+				case failures != nil:
+					return sim.S3Fault{Reply: sim.BodyFault{Stall: sim.Forever}}
+				}
+				return sim.S3Fault{}
+			})
+			start := time.Now()
+			require.Equal(t, failures != nil, j.get(t.Context()) != nil)
+			r := j.keel.Report()
+			assert.Equal(t, failures, r.Operations[0].Failures)
+			assert.Equal(t, "stopped downloads", largestLoss(t, r).Cause)
+			assert.InEpsilon(t, time.Since(start), r.Losses[0].Blocked, 0.05)
+		})
+	}
+}
+
 func TestRateLogsNameTheS3BucketAndFolder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := newS3Job(t, func(r sim.S3Request) sim.S3Fault {
-			if r.Seq <= 30 {
+		quota := sim.NewBucket(5, 5)
+		j := newS3Job(t, func(sim.S3Request) sim.S3Fault {
+			if !quota.Take(1) {
 				return sim.S3Fault{Error: sim.SlowDown}
 			}
-			return sim.S3Fault{}
+			return sim.S3Fault{Delay: 10 * time.Millisecond}
 		})
-		together(t, 10, func(int) error { return j.get(t.Context()) })
+		for range 100 {
+			require.NoError(t, j.get(t.Context()))
+		}
 		assert.Contains(t, j.logs.String(), `rate changed" service=S3 region=us-east-1 bucket=reads name="photos reads in \"hot/\""`)
 		assert.NotContains(t, j.logs.String(), "secret")
 	})

@@ -38,6 +38,7 @@ func TestTheManualShowsARealReport(t *testing.T) {
 		j.server.Latency = func() time.Duration { return 30 * time.Millisecond }
 		together(t, 40, func(int) error { return createCluster(t.Context(), j.client) })
 		j.refuseAll(serverError)
+		j.server.Latency = func() time.Duration { return 2 * time.Second }
 		require.Error(t, listTasks(t.Context(), j.client, func(o *ecs.Options) { o.RetryMaxAttempts = 1 }))
 
 		snapshot := j.keel.Report()

@@ -256,6 +256,6 @@ func (a *attempt) handOver(r *reply, winner int, release context.CancelFunc) {
 		release()
 	case c.op.kind == getObject && c.resumer.adopt(a, r.response, a.requests[winner], release):
 	default:
-		r.response.Body = download.Guard(r.response.Body, c.shared.settings.stalls(readPatience), release)
+		r.response.Body = download.Guard(c, r.response.Body, c.shared.settings.stalls(readPatience), release)
 	}
 }

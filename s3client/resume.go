@@ -136,6 +136,10 @@ func (*call) Failure(delivered int64, err error) error {
 	return &ResumeError{Delivered: delivered, Err: err}
 }
 
+func (c *call) Stopped(since time.Time, cause throughput.Cause, failed bool) {
+	c.step.BodyStopped(since, string(cause), failed)
+}
+
 func (c *call) Resumed(ctx context.Context, cause throughput.Cause) {
 	c.shared.counts.resumes.Add(1)
 	c.client.Metrics().Resumed(ctx, string(cause))

@@ -3,7 +3,9 @@
 package download
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/netip"
@@ -29,7 +31,9 @@ type Origin interface {
 	// Failure returns the reader's error for a download that cannot go on.
 	Failure(delivered int64, err error) error
 
-	// Resumed and HedgeDenied are for the counters.
+	// The rest are for the counters. Stopped tells how long a read has waited for
+	// a resume, or in vain. It runs under the body's lock.
+	Stopped(since time.Time, cause throughput.Cause, failed bool)
 	Resumed(ctx context.Context, cause throughput.Cause)
 	HedgeDenied(ctx context.Context)
 }
@@ -199,6 +203,9 @@ func (b *Body) endLocked(err error) {
 		return
 	}
 	b.err = err
+	if b.reading && !errors.Is(err, http.ErrBodyReadAfterClose) && !errors.Is(err, context.Canceled) {
+		b.origin.Stopped(b.readSince, cmp.Or(b.failedFor, throughput.Stalled), true)
+	}
 	if b.watchdog != nil {
 		b.watchdog.Stop()
 	}

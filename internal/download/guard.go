@@ -20,10 +20,11 @@ type guarded struct {
 
 // Guard fails a read of body that blocks for the timeout. It calls release, which
 // ends the response's context, once the body has been used.
-func Guard(body io.ReadCloser, timeout time.Duration, release context.CancelFunc) io.ReadCloser {
+func Guard(origin Origin, body io.ReadCloser, timeout time.Duration, release context.CancelFunc) io.ReadCloser {
 	g := &guarded{ReadCloser: body, release: release, timeout: timeout}
 	g.timer = time.AfterFunc(timeout, func() {
 		g.stalled.Store(true)
+		origin.Stopped(time.Now().Add(-timeout), throughput.Stalled, true)
 		_ = g.Close()
 	})
 	g.timer.Stop()

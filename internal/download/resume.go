@@ -212,6 +212,9 @@ func (b *Body) finishResume(r *resume, src *Source, err error) {
 	src.Release = r.cancel // the parent of the response's context
 	b.replacement, b.resumedAt, b.failure = src, b.offset, nil
 	b.source.Close() // ends a blocked read
+	if b.reading {
+		b.origin.Stopped(b.readSince, r.cause, false)
+	}
 	b.count = func() { b.origin.Resumed(b.ctx, r.cause) }
 	if r.cause == throughput.Stalled {
 		b.replacedForStall = true

@@ -29,7 +29,9 @@ var (
 	conflicts    = &Cause{"conflicts", "Calls clashed over one resource. Make fewer at once on each."}
 	otherRetries = &Cause{"retries", "The counts by operation give their causes. Expired credentials and a wrong clock are common."}
 	slowAnswers  = &Cause{"slow answers", "Some attempts took over ten times as long as is usual for their operation. " +
-		"Unless they had more to do, a timeout on the HTTP client has them retried sooner."}
+		"Hedging cuts S3's reads short where it can. Elsewhere, a timeout on the HTTP client has them retried sooner."}
+	stoppedDownloads = &Cause{"stopped downloads", "Bodies stalled or broke, and readers waited for the rest. " +
+		"Check the network path, and any proxy's idle timeout."}
 )
 
 type lossID struct {

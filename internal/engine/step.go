@@ -92,6 +92,8 @@ type Step struct {
 	client *Client
 	stack  *middleware.Stack
 	signer *signer // nil unless the call's account is a remembered one
+
+	operation *operation // outlives the attempts
 	attempts
 }
 
@@ -114,9 +116,6 @@ func (s *Step) Restart() {
 	s.attempts = attempts{call: Call{Metrics: s.client.Metrics(), Operation: s.stack.ID(), Tally: s.call.Tally.restarted()}}
 }
 
-// Tally returns the call's part of the report.
-func (s *Step) Tally() *Tally { return &s.call.Tally }
-
 // LastChance tells whether the call ends if the running attempt fails.
 func (s *Step) LastChance(req *smithyhttp.Request) bool {
 	if attempt, limit, ok := userLimit(req); ok {
@@ -134,6 +133,7 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 		return next.HandleInitialize(ctx, in)
 	}
 	s.call.Tally = s.client.NewTally(s.stack.ID())
+	s.operation = s.call.Tally.op
 	paced, err := s.Policy.Begin(ctx, s.stack, in.Parameters)
 	if err != nil {
 		s.call.End(err)

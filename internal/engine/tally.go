@@ -150,8 +150,14 @@ func (t *Tally) end(err error) {
 }
 
 // Retried counts a repeat that the SDK's retry loop does not see.
-func (t *Tally) Retried(why string) { t.op.count(t.op.retries, Fault{Text: why}) }
+func (s *Step) Retried(why string) { s.operation.count(s.operation.retries, Fault{Text: why}) }
 
-// Failed counts a failure that came after the call had returned. Like Retried,
-// it may be called from any goroutine.
-func (t *Tally) Failed(why string) { t.op.count(t.op.failures, Fault{Text: why}) }
+// BodyStopped records that a response's body has given no byte since then, and
+// whether that has ended it. Any goroutine may call it, after the call has returned too.
+func (s *Step) BodyStopped(since time.Time, how string, failed bool) {
+	op := s.operation
+	op.service.Lose(stoppedDownloads, since, Case{op.name, Fault{Text: how}})
+	if failed {
+		op.count(op.failures, Fault{Text: "download"})
+	}
+}

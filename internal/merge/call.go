@@ -200,7 +200,7 @@ func (c *Call) prepareToRepeat(ctx context.Context, s *seat, result *tripResult)
 		c.key.envelope, c.alone = result.envelope, c.misses >= maxMisses
 	case halved:
 		if s.isSender() {
-			c.step.Tally().Retried("merged request failed")
+			c.step.Retried("merged request failed")
 		}
 		// The sender had its turn, and must not lose it to the search for another's bad item.
 		deadline, hasDeadline := ctx.Deadline()

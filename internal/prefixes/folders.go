@@ -132,6 +132,7 @@ func (f *folders) retireLocked(ended func(folderLimit) bool) {
 		row.Name, row.CurrentRate = f.quota.Name+" (limits that have ended)", 0
 		row.Calls, row.Throttles = row.Calls+f.past.Calls, row.Throttles+f.past.Throttles
 		row.Waited, row.Blocked = row.Waited+f.past.Waited, row.Blocked+f.past.Blocked
+		row.MissedDeadlines += f.past.MissedDeadlines
 		f.past = row
 		return true
 	})
