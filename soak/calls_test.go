@@ -29,12 +29,17 @@ const (
 
 // An operation returns the call's error, and fails the test on a wrong answer.
 var operations = []choice[func(*caller, context.Context) error]{
-	{"GetObject", 0.35, func(c *caller, ctx context.Context) error { return c.get(ctx, false) }},
-	{"GetObject by range", 0.17, func(c *caller, ctx context.Context) error { return c.get(ctx, true) }},
-	{"HeadObject", 0.12, (*caller).head},
+	{"GetObject", 0.27, func(c *caller, ctx context.Context) error { return c.get(ctx, false) }},
+	{"GetObject by range", 0.14, func(c *caller, ctx context.Context) error { return c.get(ctx, true) }},
+	{"HeadObject", 0.08, (*caller).head},
 	{"ListObjectsV2", 0.04, (*caller).list},
-	{"PutObject", 0.14, (*caller).put},
-	{"DescribeTasks", 0.08, (*caller).describe},
+	{"PutObject", 0.13, (*caller).put},
+	{"DescribeTasks", 0.1, (*caller).describeTasks},
+	{"DescribeServices", 0.06, (*caller).describeServices},
+	{"DescribeTaskDefinition", 0.03, (*caller).describeTaskDefinition},
+	{"KMS Encrypt", 0.025, (*caller).encrypt},
+	{"KMS CreateAlias", 0.015, (*caller).createAlias},
+	{"STS AssumeRole", 0.025, (*caller).assumeRole},
 	{"RunTask", 0.02, (*caller).launch},
 	{"API Gateway", 1, (*caller).echo},
 }
@@ -174,15 +179,6 @@ func (b *lentBody) Read(p []byte) (int, error) {
 		b.job.t.Error("a request body was read after its call had returned")
 	}
 	return b.ReadSeeker.Read(p)
-}
-
-func (c *caller) describe(ctx context.Context) error {
-	id := fmt.Sprintf("%032x", c.serial.Add(1))
-	out, err := c.ecs.DescribeTasks(ctx, &ecs.DescribeTasksInput{Tasks: []string{id}})
-	if err == nil && (len(out.Failures) != 1 || aws.ToString(out.Failures[0].Arn) != id) {
-		c.t.Errorf("DescribeTasks of %s got another call's answer", id)
-	}
-	return err
 }
 
 func (c *caller) launch(ctx context.Context) error {

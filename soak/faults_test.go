@@ -77,6 +77,10 @@ var (
 		{"ECS gives 500", 0.01, &sim.APIError{Status: http.StatusInternalServerError, Code: "ServerException"}},
 		{"ECS throttles", 0.005, sim.Throttling},
 	}
+	serviceFaults = []choice[int]{
+		{"KMS or STS gives 500", 0.01, http.StatusInternalServerError},
+		{"KMS or STS throttles", 0.01, http.StatusBadRequest},
+	}
 	lostLaunchReplies = []choice[bool]{{"RunTask's reply dropped", 0.05, true}}
 	shortfalls        = []choice[int]{{"no capacity", 0.05, 1}}
 	taskFaults        = []choice[sim.TaskPlan]{{"task hidden", 0.05, sim.TaskPlan{Hidden: time.Minute}}}
@@ -88,6 +92,7 @@ var (
 
 const (
 	hotPrefix, kmsThrottle, slowAddress, overwrite = "prefix over its rate", "KMS over its rate", "slow address", "object overwritten"
+	kmsCallsOverRate, stsOverRate, badItem         = "KMS calls over their rate", "STS over its rate", "bad item in a read"
 
 	// Limits and slow addresses come and go, so that lanes and detours do too.
 	episode = 20 * time.Second
@@ -101,8 +106,8 @@ func namesOf[T any](choices []choice[T]) (names []string) {
 }
 
 func faultNames() []string {
-	return slices.Concat([]string{hotPrefix, kmsThrottle, slowAddress, overwrite},
-		namesOf(readFaults), namesOf(writeFaults), namesOf(largeWriteFaults), namesOf(ecsFaults),
+	return slices.Concat([]string{hotPrefix, kmsThrottle, slowAddress, overwrite, kmsCallsOverRate, stsOverRate, badItem},
+		namesOf(readFaults), namesOf(writeFaults), namesOf(largeWriteFaults), namesOf(ecsFaults), namesOf(serviceFaults),
 		namesOf(lostLaunchReplies), namesOf(shortfalls), namesOf(taskFaults), namesOf(gatewayFaults))
 }
 

@@ -13,7 +13,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
+	"github.com/aws/aws-sdk-go-v2/service/kms"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/stretchr/testify/require"
 
 	"github.com/evenkeel-go/evenkeel"
@@ -32,18 +34,21 @@ type job struct {
 	keel    *evenkeel.Keel
 	s3      *s3.Client
 	ecs     *ecs.Client
+	kms     *kms.Client
+	sts     *sts.Client
 	gateway *http.Client
 	sockets socketCounter
 
 	serial, failed atomic.Int64
 	outcomes       tally
+	waits          waits // of the calls to KMS and STS
 
 	launchesMu sync.Mutex
 	launches   map[string]int // how many tasks each successful RunTask was told of
 }
 
 func newJob(t *testing.T, w *world) *job {
-	j := &job{world: w, t: t, launches: map[string]int{}}
+	j := &job{world: w, t: t, waits: newWaits(), launches: map[string]int{}}
 	j.ctx, j.stop = context.WithCancel(t.Context())
 	j.sockets.dial = w.server.DialContext
 	client := w.server.HTTPClient().WithTransportOptions(func(tr *http.Transport) {
@@ -57,10 +62,11 @@ func newJob(t *testing.T, w *world) *job {
 	j.keel, err = evenkeel.Install(&cfg, func(o *evenkeel.Options) {
 		o.S3.HedgeWrites, o.S3.MaxReplayBytes = true, mostReplayed
 		o.ECS.Limits["cluster resource read"] = adaptive.Limit{Burst: 100, Rate: 100}
+		o.ECS.Limits["task definition read"] = adaptive.Limit{Burst: 2, Rate: 2} // this one is lower, so that its calls merge
 	})
 	require.NoError(t, err)
 	j.s3 = s3.NewFromConfig(cfg, func(o *s3.Options) { o.UsePathStyle = true })
-	j.ecs = ecs.NewFromConfig(cfg)
+	j.ecs, j.kms, j.sts = ecs.NewFromConfig(cfg), kms.NewFromConfig(cfg), sts.NewFromConfig(cfg)
 	transport, err := j.keel.NewTransport(client.GetTransport(), apigwclient.Limits{
 		Stage: "prod", Routes: map[string]apigwclient.RouteLimit{gatewayRoute: {Burst: new(100), Rate: new(100.0)}},
 	})

@@ -97,6 +97,16 @@ func soak(t *testing.T) {
 	assert.Positive(t, report.S3.HedgesWon, "hedges won")
 	assert.Positive(t, report.S3.Resumes, "resumes")
 	assert.Positive(t, report.S3.UploadsCut, "uploads cut")
+	merged := map[string]int64{}
+	for _, b := range report.Buckets {
+		merged[b.Name] += b.MergedCalls
+	}
+	for _, name := range []string{"cluster resource read", "service read", "task definition read"} {
+		assert.Greater(t, merged[name], int64(*calls/500), "merged calls of %q", name)
+	}
+	t.Logf("mean waits: urgent %v, normal %v, background %v", j.waits.mean(urgent), j.waits.mean(normal), j.waits.mean(background))
+	assert.Less(t, j.waits.mean(urgent), j.waits.mean(normal), "urgent calls' wait")
+	assert.Less(t, j.waits.mean(normal), j.waits.mean(background), "normal calls' wait")
 	assert.Less(t, j.failed.Load(), int64(*calls/200), "calls that failed without being cancelled")
 }
 
@@ -135,7 +145,7 @@ func (j *job) runRound(round int) usage {
 		if made := *calls/rounds - int(left.Load()); left.Load() > 0 {
 			samples = append(samples, j.usage())
 			if made > (len(heaps)+1)**calls/rounds/6 {
-				heaps = append(heaps, usage{heap: liveHeap()})
+				heaps = append(heaps, usage{heap: j.heapUnderLoad()})
 			}
 		}
 		j.stopIfHung(all)
@@ -164,9 +174,10 @@ func (j *job) rest() usage {
 // caller makes one call after another.
 type caller struct {
 	*job
-	rand    *rand.Rand
-	buffer  []byte
-	current atomic.Pointer[runningCall]
+	rand     *rand.Rand
+	buffer   []byte
+	current  atomic.Pointer[runningCall]
+	priority string // of that call
 
 	// The key that only this caller writes, and the last write that succeeded.
 	key     string
@@ -199,7 +210,9 @@ func (c *caller) callOnce() {
 		defer cancel()
 	}
 
-	err := op.value(c, ctx)
+	priority := pick(priorities, c.rand.Float64())
+	c.priority = priority.name
+	err := op.value(c, priority.value(ctx))
 	if late := time.Since(start) - patience; late > 5*time.Second {
 		c.t.Errorf("%s returned %v after it was cancelled", op.name, late)
 	}

@@ -25,6 +25,10 @@ func (j *job) usage() usage {
 	return usage{goroutines: float64(runtime.NumGoroutine()), sockets: float64(j.sockets.open.Load())}
 }
 
+// heapUnderLoad leaves out the objects written, which would hide a leak at a
+// million calls, and pass for one at a few thousand.
+func (j *job) heapUnderLoad() float64 { return liveHeap() - float64(j.writes.Load().Bytes()) }
+
 func liveHeap() float64 {
 	runtime.GC()
 	runtime.GC() // empties the sync.Pools

@@ -27,6 +27,7 @@ const (
 	versions   = 4
 
 	gatewayRoute = "POST /echo"
+	kmsTarget    = "TrentService."
 )
 
 // object is a key whose versions have one size and different bytes.
@@ -48,9 +49,10 @@ type world struct {
 	objects []choice[[]object]
 	store   *sim.S3Store
 
-	// These two grow with every call, so each round gets new ones.
-	writes atomic.Pointer[sim.S3Store]
-	tasks  atomic.Pointer[sim.Tasks]
+	// These grow with every call, so each round gets new ones.
+	writes  atomic.Pointer[sim.S3Store]
+	tasks   atomic.Pointer[sim.Tasks]
+	aliases atomic.Pointer[tally]
 
 	mu   sync.Mutex
 	rand *rand.Rand
@@ -72,6 +74,7 @@ func newWorld(t *testing.T) *world {
 	}
 	w.writes.Store(sim.NewS3Store())
 	w.tasks.Store(w.newTasks())
+	w.aliases.Store(new(tally))
 
 	network := sim.ServerOptions{Addresses: 4, Handshake: 3 * time.Millisecond, HTTP2: *http2}
 	if *realSockets {
@@ -113,8 +116,16 @@ func (w *world) handler() http.Handler {
 	ecs := sim.NewECS()
 	ecs.Latency = w.latency
 	ecs.Fault = func(sim.ECSCall) *sim.APIError { return draw(w, ecsFaults) }
-	ecs.Backend = http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) { w.tasks.Load().ServeHTTP(rw, r) })
-	ecs.SetBucket(sim.DefaultAccount, sim.DefaultRegion, "cluster resource read", sim.NewBucket(20, 40))
+	ecs.Backend = http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.Header.Get("X-Amz-Target"), ".RunTask") {
+			w.tasks.Load().ServeHTTP(rw, r)
+		} else {
+			sim.Reads{Sorted: true}.ServeHTTP(rw, r)
+		}
+	})
+	ecs.SetBucket(sim.DefaultAccount, sim.DefaultRegion, "cluster resource read", sim.NewBucket(10, 10))
+	ecs.SetBucket(sim.DefaultAccount, sim.DefaultRegion, "service read", sim.NewBucket(5, 5))
+	kms, sts := w.kmsHandler(), w.stsHandler()
 
 	gateway := sim.NewAPIGateway("/prod", map[string]*sim.Bucket{gatewayRoute: sim.NewBucket(20, 40)})
 	gateway.Latency = w.latency
@@ -123,6 +134,10 @@ func (w *world) handler() http.Handler {
 
 	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		switch {
+		case strings.HasPrefix(r.Header.Get("X-Amz-Target"), kmsTarget):
+			kms.ServeHTTP(rw, r)
+		case strings.Contains(r.Header.Get("Authorization"), "/sts/"):
+			sts.ServeHTTP(rw, r)
 		case r.Header.Get("X-Amz-Target") != "":
 			ecs.ServeHTTP(rw, r)
 		case strings.HasPrefix(r.URL.Path, "/prod/"):
@@ -144,6 +159,7 @@ func (w *world) newTasks() *sim.Tasks {
 // forget drops all that the simulator has gathered, and returns the tasks.
 func (w *world) forget() []sim.Task {
 	w.server.ForgetLookups()
+	w.aliases.Store(new(tally))
 	w.writes.Store(sim.NewS3Store())
 	return w.tasks.Swap(w.newTasks()).Launched()
 }

@@ -65,6 +65,18 @@ func (s *S3Store) Get(bucket, key string) ([]byte, bool) {
 	return o.data, true
 }
 
+// Bytes returns the memory that the data of all versions takes, if none is shared.
+func (s *S3Store) Bytes() (total int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, versions := range s.objects {
+		for _, o := range versions {
+			total += cap(o.data)
+		}
+	}
+	return total
+}
+
 func (s *S3Store) find(key objectKey, version string) (*object, *APIError) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
