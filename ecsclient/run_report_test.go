@@ -1,6 +1,7 @@
 package ecsclient_test
 
 import (
+	"context"
 	"net/http"
 	"testing"
 	"time"
@@ -82,6 +83,22 @@ func TestTheReportNamesWhatHeldUpARun(t *testing.T) {
 			assertLargestLoss(t, client, c.cause, c.latest, c.about)
 		})
 	}
+}
+
+func TestTheReportNamesARerunsWaitForEarlierTasks(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.everyTask(sim.TaskPlan{Lasts: 2 * time.Hour})
+		ctx, cancel := context.WithTimeout(t.Context(), 119*time.Minute)
+		defer cancel()
+		_, err := ecsclient.RunTasks(ctx, plain(w.ecs), countJob(20), func(o *ecsclient.RunOptions) { o.MaxInFlight = 10 })
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+
+		w.everyTask(sim.TaskPlan{})
+		client := paced(t, w.ecs)
+		_, err = ecsclient.RunTasks(t.Context(), client, countJob(20))
+		require.NoError(t, err)
+		assertLargestLoss(t, client, "earlier runs", "", time.Minute)
+	})
 }
 
 func TestAHealthyRunLosesNothing(t *testing.T) {
