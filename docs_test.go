@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+var goBlock = regexp.MustCompile("(?s)```go\r?\n(.*?)```")
+
 func readText(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
@@ -39,12 +41,22 @@ BLOCK
 return nil
 }
 `
-	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(readText(t, "README.md"), -1)
+	blocks := goBlock.FindAllStringSubmatch(readText(t, "README.md"), -1)
 	require.Len(t, blocks, 1)
 	file := filepath.Join(t.TempDir(), "job.go")
 	require.NoError(t, os.WriteFile(file, []byte(strings.Replace(program, "BLOCK", blocks[0][1], 1)), 0o600))
 	output, err := exec.CommandContext(t.Context(), "go", "build", file).CombinedOutput()
 	assert.NoError(t, err, "%s", output)
+}
+
+func TestTheRecipesAreQuotedFromExamples(t *testing.T) {
+	unindented := strings.NewReplacer("\t", "", "\r", "").Replace
+	examples := unindented(readText(t, "example_recipes_test.go"))
+	blocks := goBlock.FindAllStringSubmatch(readText(t, "docs/recipes.md"), -1)
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		assert.True(t, strings.Contains(examples, unindented(block[1])), "no Example has:\n%s", block[1])
+	}
 }
 
 func TestTheManualsLinksResolve(t *testing.T) {
