@@ -37,6 +37,10 @@ end
 -- The position up to which tickets have had their turn.
 local function served(b) return min(b.filled, b.paced, b.issued) end
 
+-- The position at which tokens would start that go ahead of every ticket. The first
+-- release does not keep granted, and the tickets of the dead never move it.
+local function front(b, tokens) return min(max(b.granted or 0, min(b.filled, b.paced) - tokens), b.issued) end
+
 -- Takes in what a process has seen, and tells whether the next lesson is its to draw.
 -- Of two lessons from one revision the first counts, and its process goes on.
 local function hear(b, claim)

@@ -4,8 +4,11 @@
 -- Wants are granted this far ahead, so that a busy process need not ask for each.
 local HORIZON = 0.05
 
+-- Wants that pass the tickets get at most this share of the tokens.
+local PASSING_SHARE = 0.9
+
 -- Bytes for the outcomes of the latest exchanges, at about 50 for each.
-local FEWEST_RECENT, MOST_RECENT = 1024, 8192
+local FEWEST_RECENT, MOST_RECENT, OLDEST_RECENT = 512, 8192, 256
 
 local request = cjson.decode(ARGV[1])
 local buckets, states, delays = {}, {}, {}
@@ -24,8 +27,39 @@ local function start_of(i)
   return states[i].ticket and states[i].ticket.start or buckets[i].issued
 end
 
+local function depart(b, tokens) climb(b, tokens, count(b, tokens)) end
+
+-- Grants a want ahead of the tickets, if its turn is too far away or it outranks
+-- one of them. The tickets move back, but keep a share of the tokens.
+local function pass(want, turn)
+  local haste = #delays == 0 and request.haste or {}
+  local entitled, waits, delay = turn > (haste.soon or turn), {}, 0
+  for i, b in ipairs(buckets) do
+    entitled = entitled or not request.background and (b.background_end or 0) > front(b, want[i])
+    waits[i] = wait_for(b, front(b, want[i]), want[i])
+    delay = max(delay, waits[i], (b.pass_at or 0) - b.age)
+  end
+  if not entitled or delay >= turn - HORIZON or delay > (haste.latest or delay) then return false end
+  for i, b in ipairs(buckets) do
+    -- Its tokens wait for it in the server's bucket, which must have room.
+    local queued = b.issued > served(b)
+    if queued and (delay - waits[i]) * rate_in_force(b) > max(b.capacity - want[i], 0) / 2 + EPSILON then return false end
+  end
+
+  for i, b in ipairs(buckets) do
+    local tokens = price(b, want[i])
+    if b.issued > served(b) then b.pass_at = b.age + delay + tokens / rate_in_force(b) / PASSING_SHARE end
+    b.granted = front(b, want[i])
+    supply(b, -tokens, -tokens)
+    depart(b, want[i])
+  end
+  delays[#delays + 1], reply.passed = delay, true
+  return true
+end
+
 -- Grants a want from all buckets, or from none. It then gets a ticket in those
--- that are short, and leaves the others free for other calls.
+-- that are short, and leaves the others free for other calls. Tells whether the
+-- next want may follow.
 local function grant(want)
   local waits, longest = {}, 0
   for i, b in ipairs(buckets) do
@@ -34,23 +68,27 @@ local function grant(want)
     longest, states[i].wait = max(longest, waits[i]), max(states[i].wait, waits[i])
   end
   if longest > HORIZON then
+    if pass(want, longest) then return false end
     for i, b in ipairs(buckets) do
-      if waits[i] > HORIZON and not states[i].ticket then states[i].ticket = issue(b, want[i]) end
+      if waits[i] > HORIZON and not states[i].ticket then
+        states[i].ticket = issue(b, want[i])
+        if request.background then b.background_end = b.issued end
+      end
     end
     return false
   end
 
   for i, b in ipairs(buckets) do
     local ticket = states[i].ticket
-    if ticket then redeem(b, ticket, want[i]) else issue(b, want[i]) end
-    climb(b, want[i], count(b, want[i]))
-    states[i].ticket = nil
+    if ticket then redeem(b, ticket, want[i]) else ticket = issue(b, want[i]) end
+    b.granted, states[i].ticket = max(b.granted or 0, ticket.start + ticket.tokens), nil
+    depart(b, want[i])
   end
   delays[#delays + 1] = longest
   return true
 end
 
--- Grants a want out of turn, from what the learned pace has left of the limits.
+-- Grants a want at once, from what the learned pace has left of the limits.
 local function grant_unpaced(want)
   for i, b in ipairs(buckets) do
     if not b.probe and b.filled - served(b) < min(want[i], b.capacity) then return false end
@@ -82,8 +120,9 @@ local function remember()
     outcome[#outcome + 1] = s.sent .. ',' .. (s.ticket and s.ticket.start .. ',' .. s.ticket.tokens or '0,0')
   end
   local recent = table.concat(outcome, ',') .. ';' .. (first.recent or '')
-  local needed_until = tonumber(string.match(string.sub(recent, FEWEST_RECENT * 3 / 4, FEWEST_RECENT), ';%w+,(%d+),') or 0) / 10
-  first.recent = string.sub(recent, 1, needed_until < first.age and FEWEST_RECENT or MOST_RECENT)
+  -- The oldest go once the first of them is past its time.
+  local needed_until = tonumber(string.match(string.sub(recent, -OLDEST_RECENT), ';%w+,(%d+),') or 0) / 10
+  first.recent = string.sub(recent, 1, needed_until < first.age and max(#recent - OLDEST_RECENT / 2, FEWEST_RECENT) or MOST_RECENT)
 end
 
 local function recall()
@@ -114,6 +153,7 @@ for i, b in ipairs(buckets) do
     s.wait, reply.wait, reply.least = max(s.wait, wait), max(reply.wait, wait), max(reply.least, least)
   end
   s.born, s.age, s.cuts, s.level = b.born, b.age, b.cuts, b.filled - start_of(i)
+  s.front_level, s.backlog = b.filled - front(b, b.capacity), b.issued - served(b)
   s.capacity, s.limit, s.probe, s.pace, s.send_rate = b.capacity, b.rate, b.probe, b.pace, send_rate(b)
   s.calm = b.spell == NONE and NONE or b.age - b.throttled_at
   s.refused_for = b.refusing == NONE and NONE or b.throttled_at - b.refusing

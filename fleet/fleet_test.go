@@ -82,8 +82,8 @@ func TestTheFormatOfKeysAndValues(t *testing.T) {
 		}, w.redis.Keys())
 		assert.EqualValues(t, 2, w.commands.Load(), "one exchange, and its repeat after NOSCRIPT")
 
-		assert.Equal(t, fieldsOf(firstFields), w.fields(w.redis.Keys()[0]))
-		assert.Equal(t, fieldsOf(firstFields+" recent"), w.fields(w.redis.Keys()[1]), "the call's first bucket")
+		assert.Equal(t, fieldsOf(firstFields+" granted"), w.fields(w.redis.Keys()[0]))
+		assert.Equal(t, fieldsOf(firstFields+" granted recent"), w.fields(w.redis.Keys()[1]), "the call's first bucket")
 
 		time.Sleep(59 * time.Second)
 		assert.Len(t, w.redis.Keys(), 3)
@@ -117,7 +117,7 @@ func TestTheFormatOfWhatIsLearned(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		w.refuse(10, p)
 
-		assert.Equal(t, fieldsOf(firstFields+" recent cut_at doubling learner revision unlearned woke_at"), w.fields(readsKey))
+		assert.Equal(t, fieldsOf(firstFields+" granted recent cut_at doubling learner revision unlearned woke_at"), w.fields(readsKey))
 		names := func(text string) []string {
 			var fields map[string]any
 			require.NoError(t, json.NewDecoder(strings.NewReader(text)).Decode(&fields))

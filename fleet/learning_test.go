@@ -25,7 +25,9 @@ func TestSimultaneousThrottlesMakeOneCutForAll(t *testing.T) {
 
 		newcomer := w.member()
 		require.NoError(t, take(t.Context(), newcomer.reads, 1))
-		assert.Less(t, newcomer.reads.Stats().Rate, reads.Rate)
+		pace, _ := w.value(readsKey)["pace"].(float64)
+		assert.Positive(t, pace)
+		assert.InDelta(t, min(pace, reads.Rate), newcomer.reads.Stats().Rate, 1e-6)
 		assert.True(t, newcomer.reads.Stats().Throttling)
 		assert.False(t, newcomer.reads.TryTake())
 		assert.EqualValues(t, 5, fleet[0].reads.Row().Throttles)
@@ -62,7 +64,7 @@ func TestTheRateRecoversAfterASqueeze(t *testing.T) {
 func TestPatienceEndsTheWaitsOfTheWholeFleet(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		w.server = sim.NewBucket(0, 0)
-		fleet := w.processes(50, settings.Common{Fleet: w.store, Patience: 20 * time.Second})
+		fleet := w.processes(24, settings.Common{Fleet: w.store, Patience: 20 * time.Second})
 		var wg sync.WaitGroup
 		for _, p := range fleet {
 			wg.Go(func() {

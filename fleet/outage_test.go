@@ -18,6 +18,7 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/fleetlimit"
 	"github.com/evenkeel-go/evenkeel/internal/settings"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 func (w *world) forget() {
@@ -199,13 +200,14 @@ func TestAForeignValueIsLeftAlone(t *testing.T) {
 	})
 }
 
-// Whatever the costs and whoever gives up, every wait ends, and no bucket lets
+// Whatever the costs and priorities, and whoever gives up, every wait ends, and no bucket lets
 // through more than its limit.
 func TestGrantsStayWithinEveryLimit(t *testing.T) {
 	type attempt struct {
 		process, first, last int
 		tokens               float64
 		after, patience      time.Duration
+		priority             int
 	}
 	limits := []adaptive.Limit{{Burst: 10, Rate: 5}, {Burst: 20, Rate: 8}}
 	milliseconds := func(t *rapid.T, most int) time.Duration {
@@ -216,6 +218,7 @@ func TestGrantsStayWithinEveryLimit(t *testing.T) {
 		return attempt{
 			rapid.IntRange(0, 3).Draw(t, "process"), first, rapid.IntRange(first, 1).Draw(t, "last"),
 			float64(rapid.IntRange(1, 4).Draw(t, "tokens")), milliseconds(t, 8000), milliseconds(t, 20_000),
+			rapid.IntRange(-1, 1).Draw(t, "priority"),
 		}
 	}), 30, 50)
 
@@ -227,7 +230,7 @@ func TestGrantsStayWithinEveryLimit(t *testing.T) {
 			for _, a := range attempts.Example(seed) {
 				wg.Go(func() {
 					time.Sleep(a.after)
-					ctx, cancel := context.WithCancel(t.Context())
+					ctx, cancel := context.WithCancel(waitqueue.WithPriority(t.Context(), waitqueue.Priority(a.priority)))
 					defer time.AfterFunc(a.patience, cancel).Stop()
 					var costs []engine.Cost
 					for i := a.first; i <= a.last; i++ {

@@ -80,7 +80,7 @@ func (s server) exchange(ctx context.Context, request *fleetlimit.Request) (*fle
 	if err := json.Unmarshal([]byte(text), &reply); err != nil {
 		return nil, fmt.Errorf("read the script's reply: %w", err)
 	}
-	if len(reply.Buckets) != len(keys) || len(reply.Delays) > len(request.Wants) {
+	if len(reply.Buckets) != len(keys) || len(reply.Delays) > len(request.Wants) || reply.Passed && len(reply.Delays) == 0 {
 		return nil, fmt.Errorf("the script's reply has %d buckets and %d grants, for %d and %d",
 			len(reply.Buckets), len(reply.Delays), len(keys), len(request.Wants))
 	}

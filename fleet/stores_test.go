@@ -184,10 +184,10 @@ func TestARepeatIsKnownBehindTheExchangesOfOthers(t *testing.T) {
 		assert.InDelta(t, -100, charge(0), 0.01)
 
 		time.Sleep(time.Second)
-		for n := range 50 {
+		for n := range 100 {
 			time.Sleep(100 * time.Millisecond)
 			charge(200 + n)
 		}
-		assert.Len(t, w.value(readsKey)["recent"], 1024, "a quiet bucket keeps few")
+		assert.Len(t, w.value(readsKey)["recent"], 512, "a quiet bucket keeps few")
 	})
 }

@@ -27,7 +27,11 @@ func (p *process) emptied() *engine.Bucket {
 
 // busy keeps callers calling until the returned function stops them.
 func (p *process) busy(callers int) (admitted *atomic.Int64, stop func()) {
-	ctx, cancel := context.WithCancel(p.world.t.Context())
+	return p.busyWith(p.world.t.Context(), callers)
+}
+
+func (p *process) busyWith(ctx context.Context, callers int) (admitted *atomic.Int64, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
 	admitted = new(atomic.Int64)
 	var wg sync.WaitGroup
 	for range callers {

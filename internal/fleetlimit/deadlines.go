@@ -7,20 +7,56 @@ import (
 	"time"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 // nextLocked returns the waiter whose request should leave at the given time, or
 // nil. It drops those that have no time left for their answer.
 func (q *queue) nextLocked(at time.Time) *waiter {
-	var drain time.Duration
+	return q.waiters.NextInTime(at, q.drainLocked(), q.serverTrip, func(w *waiter) { q.endLocked(w, outcome{late: true}) })
+}
+
+// turnLocked is the time between two turns of this process, in which each other one
+// that waits has its own.
+func (q *queue) turnLocked() (turn time.Duration) {
 	for i := range q.buckets {
-		// Between two turns of this process, each other one that waits has its own.
-		if s := &q.states[i]; s.rate() > 0 && q.waiters.Len() > 0 {
-			turn := max(q.turnSeconds, q.wanted[i]/float64(q.waiters.Len())/s.rate())
-			drain = max(drain, duration(turn*float64(q.waiters.Len())))
+		if s := &q.states[i]; s.rate() > 0 {
+			turn = max(turn, duration(max(s.Backlog, q.wanted[i]/float64(max(q.waiters.Len(), 1)))/s.rate()))
 		}
 	}
-	return q.waiters.NextInTime(at, drain, q.serverTrip, func(w *waiter) { q.endLocked(w, outcome{late: true}) })
+	return turn
+}
+
+// drainLocked is how long the queue would take to empty.
+func (q *queue) drainLocked() time.Duration {
+	return duration(q.turnLocked().Seconds() * float64(q.waiters.Len()))
+}
+
+// hasteLocked returns w's claim to pass other processes, or nil.
+func (q *queue) hasteLocked(now time.Time, w *waiter) *Haste {
+	var h Haste
+	if !w.Deadline.IsZero() {
+		h.Latest = max(q.spareLocked(now, w), time.Millisecond).Seconds()
+	}
+	switch {
+	case w.Priority() == waitqueue.Urgent:
+	case w.Deadline.IsZero():
+		return nil
+	default:
+		h.Soon = h.Latest / 2 // others will pass meanwhile
+	}
+	return &h
+}
+
+// hastyLocked tells whether the first waiter has yet to ask to pass the tickets
+// that are ahead of the queue's.
+func (q *queue) hastyLocked(now time.Time) bool {
+	if q.waiters.Len() == 0 || q.holderLocked() == nil {
+		return false
+	}
+	w := q.waiters.Next(now.Add(2 * q.drainLocked()))
+	h := q.hasteLocked(now, w)
+	return h != nil && !w.Value.askedToPass && q.due.Sub(now) > duration(h.Soon)+2*lead
 }
 
 // hurry has w pass the learned pace. That is a guess, which must not be the
@@ -38,7 +74,11 @@ func (q *queue) hurry(w *waiter) {
 func (q *queue) spare(w *waiter) time.Duration {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return time.Until(w.Deadline) - q.serverTrip.Ample() - q.storeTrip
+	return q.spareLocked(time.Now(), w)
+}
+
+func (q *queue) spareLocked(now time.Time, w *waiter) time.Duration {
+	return w.Deadline.Sub(now) - q.serverTrip.Ample() - q.storeTrip
 }
 
 // bypass sends w to the local limits if the exchange under way has lasted for
@@ -56,14 +96,14 @@ func (q *queue) bypass(w *waiter, slow time.Duration) {
 }
 
 // tooLateLocked refuses a waiter that would miss its deadline even at the head of
-// the queue. Only the limit counts: a learned pace may rise at any moment.
+// the fleet's queue. Only the limit counts: a learned pace may rise at any moment.
 func (q *queue) tooLateLocked(now time.Time, w *waiter) error {
 	for i, b := range q.buckets {
 		s := &q.states[i]
-		if s.Born == "" || s.Probe || s.Pace > 0 && s.Ticket != nil || w.Deadline.IsZero() {
+		if s.Born == "" || s.Probe || w.Deadline.IsZero() {
 			continue
 		}
-		turn := q.seen.Add(duration((min(w.Value.tokens[i], s.Capacity) - s.Level) / s.Limit))
+		turn := q.seen.Add(duration((min(w.Value.tokens[i], s.Capacity) - s.FrontLevel) / s.Limit))
 		if turn.After(w.Deadline) && turn.After(now) {
 			return &adaptive.WaitError{Bucket: b.Name(), Needed: turn.Sub(now), Err: context.DeadlineExceeded}
 		}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 const (
@@ -43,6 +45,7 @@ const (
 type pending struct {
 	start   time.Time
 	asked   bool      // for tokens, in turn
+	hasty   bool      // for a waiter that needs to pass other processes
 	each    amounts   // the cost of each request that it so asked for
 	hurried []*waiter // or those for whom it asked out of turn
 
@@ -52,6 +55,9 @@ type pending struct {
 // kickLocked starts an exchange if one is needed now, or sets the timer for it.
 func (q *queue) kickLocked(now time.Time) {
 	wanted := q.waiters.Len() > 0 || q.outage != nil && q.outside > 0
+	if q.pending == nil && q.outage == nil && q.passAt.Before(q.next) && q.hastyLocked(now) {
+		q.next = q.passAt
+	}
 	switch {
 	case q.pending != nil:
 	case (q.urgent || len(q.hurried) > 0) && q.outage == nil, wanted && !now.Before(q.next):
@@ -122,6 +128,13 @@ func (q *queue) request(f *pending) *Request {
 	// Grants in turn go to whoever is next when they arrive, so all are for one cost.
 	if next := q.nextLocked(f.start.Add(q.storeTrip)); next != nil && !r.Unpaced {
 		f.asked, f.each = true, next.Value.tokens
+		r.Haste, r.Background = q.hasteLocked(f.start, next), next.Priority() == waitqueue.Background
+		next.Value.askedToPass, f.hasty = true, r.Haste != nil && r.Haste.Soon < q.turnLocked().Seconds()
+		// The call after a hasty one passes too. It may have the turn that those who are
+		// passed over get, and the next hasty one must not wait behind its ticket.
+		if q.inWake && !f.hasty {
+			r.Haste = new(Haste)
+		}
 		r.Wants = slices.Repeat([][]float64{f.each[:len(q.buckets)]}, min(q.waiters.Len(), maxBatch))
 	}
 	return &r
@@ -130,9 +143,6 @@ func (q *queue) request(f *pending) *Request {
 func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announcements []func()) {
 	if q.outage != nil {
 		q.endOutageLocked()
-	}
-	if len(reply.Delays) > 0 && f.asked || q.holderLocked() == nil {
-		q.turnSeconds = reply.Wait / float64(max(len(reply.Delays), 1))
 	}
 	q.seen, q.storeTrip = now, now.Sub(f.start)
 	copy(q.states[:], reply.Buckets)
@@ -146,7 +156,7 @@ func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announce
 			s.Homework = nil
 		}
 	}
-	q.grantLocked(now, f, reply.Delays)
+	q.grantLocked(now, f, reply)
 	q.blockLocked(now)
 	q.sweepLocked(now, f.newcomerRefused)
 
@@ -157,10 +167,14 @@ func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announce
 		q.next = now.Add(min(max(sleep, shortestSleep), longestSleep))
 		q.urgent = q.urgent || q.waiters.Len() == 0 && f.asked
 	}
+	if q.inWake = reply.Passed && f.hasty; reply.Passed { // one at a time, so that processes that pass take turns too
+		q.passAt = now.Add(duration(reply.Delays[len(reply.Delays)-1]) - lead - q.storeTrip)
+		q.next = q.passAt
+	}
 	return announcements
 }
 
-func (q *queue) grantLocked(now time.Time, f *pending, delays []float64) {
+func (q *queue) grantLocked(now time.Time, f *pending, reply *Reply) {
 	var granted amounts
 	slowest := 0
 	for i := range q.buckets {
@@ -168,7 +182,7 @@ func (q *queue) grantLocked(now time.Time, f *pending, delays []float64) {
 			slowest = i
 		}
 	}
-	for n, delay := range delays {
+	for n, delay := range reply.Delays {
 		o, tokens := outcome{at: now.Add(duration(delay))}, f.each
 		var w *waiter
 		if f.asked {

@@ -12,8 +12,19 @@ type Request struct {
 	// none, the store takes back the tickets that it can.
 	Wants [][]float64 `json:"wants,omitempty"`
 
-	// Unpaced asks for the wants out of turn, if only a learned pace holds them back.
+	// Haste and Background describe the first want. Others may pass a background one's ticket.
+	Haste      *Haste `json:"haste,omitempty"`
+	Background bool   `json:"background,omitempty"`
+
+	// Unpaced asks for the wants at once, if only a learned pace holds them back.
 	Unpaced bool `json:"unpaced,omitempty"`
+}
+
+// Haste asks to pass the tickets of other processes, unless the turn comes Soon.
+// A grant is of no use after Latest. Both are seconds from now.
+type Haste struct {
+	Soon   float64 `json:"soon"`
+	Latest float64 `json:"latest,omitempty"`
 }
 
 // Claim is what a process says about one bucket.
@@ -63,6 +74,9 @@ type Reply struct {
 	// Delays says how long each granted request must still wait.
 	Delays []float64 `json:"delays"`
 
+	// Passed tells that the last grant passed the tickets, and that another may.
+	Passed bool `json:"passed"`
+
 	// Wait is the time to the next want's turn at the present rates, and Least
 	// that time if no learned rate held it back. Both are zero without a ticket.
 	Wait  float64 `json:"wait"`
@@ -97,6 +111,12 @@ type State struct {
 	Level  float64 `json:"level"`
 	Wait   float64 `json:"wait"`
 	Ticket *Ticket `json:"ticket"`
+
+	// FrontLevel is what the limit has for a want that goes ahead of every ticket.
+	FrontLevel float64 `json:"front_level"`
+
+	// Backlog is the tokens of the tickets whose turn has yet to come.
+	Backlog float64 `json:"backlog"`
 
 	// Calm is the time since the last throttle, or negative if none is
 	// remembered. RefusedFor is how long every request had then been throttled,

@@ -19,6 +19,8 @@ type want struct {
 	tokens amounts
 	holds  uint64 // the queue's count of holds before it joined
 	turn   chan outcome
+
+	askedToPass bool
 }
 
 type waiter = waitqueue.Entry[want]
@@ -67,7 +69,8 @@ type queue struct {
 	next, due time.Time     // when to ask again, and when the tickets' turn is expected
 	timer     *time.Timer
 
-	turnSeconds float64 // how far away the latest ticket's turn was when it was issued
+	passAt time.Time // when the latest grant that passed other processes is due
+	inWake bool      // the last exchange won a hasty waiter such a grant
 
 	blocker, lastBlocker *sharedBucket
 	holds                uint64 // how often a bucket has begun to hold the waiters back

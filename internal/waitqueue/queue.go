@@ -59,6 +59,9 @@ func NewEntry[T any](ctx context.Context, place Place, value T) *Entry[T] {
 	return e
 }
 
+// Priority returns the rank in which the entry waits.
+func (e *Entry[T]) Priority() Priority { return e.priority }
+
 // Queued tells whether the entry is in a queue.
 func (e *Entry[T]) Queued() bool { return e.flow != nil }
 
