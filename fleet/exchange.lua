@@ -8,7 +8,7 @@ local HORIZON = 0.05
 local PASSING_SHARE = 0.9
 
 -- Bytes for the outcomes of the latest exchanges, at about 50 for each.
-local FEWEST_RECENT, MOST_RECENT, OLDEST_RECENT = 512, 8192, 256
+local FEWEST_RECENT, MOST_RECENT, OLDEST_RECENT = 512, 4096, 256
 
 local request = cjson.decode(ARGV[1])
 local buckets, states, delays = {}, {}, {}

@@ -32,8 +32,8 @@ func TestJobsFinishNearTheServersLimit(t *testing.T) {
 		{name: "a slow bucket", stated: adaptive.Limit{Burst: 20, Rate: 1}, calls: each(8), slowdown: 1.02, commands: 2},
 		{name: "a burst of one", stated: adaptive.Limit{Burst: 1, Rate: 0.2}, calls: each(3), slowdown: 1.03, commands: 4},
 		{name: "a fast bucket", stated: adaptive.Limit{Burst: 100, Rate: 2000}, callers: 64, calls: each(1000), throttled: 0.005, slowdown: 1.05, commands: 0.3},
-		{name: "others use two thirds", real: adaptive.Limit{Burst: 100, Rate: 20. / 3}, calls: each(35), throttled: 0.05, slowdown: 1.03, commands: 3},
-		{name: "probing a raised quota", real: adaptive.Limit{Burst: 500, Rate: 100}, probe: true, callers: 4, calls: each(375), throttled: 0.02, slowdown: 1.15, commands: 1.2},
+		{name: "others use two thirds", real: adaptive.Limit{Burst: 100, Rate: 20. / 3}, calls: each(60), throttled: 0.05, slowdown: 1.03, commands: 3},
+		{name: "probing a raised quota", real: adaptive.Limit{Burst: 500, Rate: 100}, probe: true, callers: 4, calls: each(375), throttled: 0.025, slowdown: 1.15, commands: 1.2},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {

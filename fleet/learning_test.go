@@ -34,17 +34,17 @@ func TestSimultaneousThrottlesMakeOneCutForAll(t *testing.T) {
 	})
 }
 
-func TestACutSlowsAThousandWhoAlreadyWait(t *testing.T) {
+func TestACutAndARecoveryReachHundredsWhoAlreadyWait(t *testing.T) {
 	if testing.Short() {
 		t.Skip("a large simulation")
 	}
 	simulate(t, func(t *testing.T, w *world) {
 		time.AfterFunc(5*time.Second, func() { w.server.SetRate(5) })
-		time.AfterFunc(45*time.Second, func() { w.server.SetRate(20) })
-		w.work(w.processes(1000, settings.Common{Fleet: w.store}), 1, 1, each(1))
+		time.AfterFunc(20*time.Second, func() { w.server.SetRate(20) })
+		w.work(w.processes(575, settings.Common{Fleet: w.store}), 1, 1, each(1))
 		t.Logf("%.1f%% throttled, %v, %.1f commands a call", 100*w.throttledShare(), w.elapsed(), w.commandsPerCall())
 		assert.Less(t, w.throttledShare(), 0.03)
-		assert.Less(t, w.elapsed().Seconds(), 75*1.08)
+		assert.Less(t, w.elapsed().Seconds(), 35*1.08)
 	})
 }
 

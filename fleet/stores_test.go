@@ -178,10 +178,10 @@ func TestARepeatIsKnownBehindTheExchangesOfOthers(t *testing.T) {
 			require.NoError(t, err)
 			return reply.Buckets[0].Level
 		}
-		for n := range 200 {
+		for n := range 100 {
 			charge(n)
 		}
-		assert.InDelta(t, -100, charge(0), 0.01)
+		assert.InDelta(t, 0, charge(0), 0.01)
 
 		time.Sleep(time.Second)
 		for n := range 100 {

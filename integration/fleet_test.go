@@ -131,6 +131,25 @@ func TestFleetTakesUpAKilledWorkersShare(t *testing.T) {
 	t.Logf("%d calls, %d throttles; %v at the full rate ended %v after the kill", a.Admitted(), a.Throttled(), rateWindow, took)
 }
 
+func TestFleetLearnsOneRateOnAValkeyThatTellsNoTime(t *testing.T) {
+	t.Parallel()
+	const processes, calls, realRate = 4, 35, 10
+	a, store := newAccount(t), startValkey(t)
+	require.NoError(t, store.client.ACLSetUser(t.Context(), "default", "-time").Err())
+	a.SetBucket(sim.DefaultAccount, sim.DefaultRegion, "cluster read", sim.NewBucket(readBurst, realRate))
+	workers, start := startWorkers(t, processes, orders{Endpoint: a.url, Calls: calls, Store: store.url(), Fleet: fleet.Options{Timeout: patientTimeout}})
+
+	for _, r := range finish(t, workers) {
+		assert.Empty(t, r.Notes)
+	}
+	t.Logf("%d calls, %d throttles, %v", a.Admitted(), a.Throttled(), time.Since(start))
+	assert.Positive(t, a.Throttled())
+	assert.Less(t, a.Throttled(), processes*calls/4, "at the stated rate there would be about 90")
+	keys := store.client.Keys(t.Context(), "*").Val()
+	require.Len(t, keys, 1)
+	assert.Contains(t, store.client.Get(t.Context(), keys[0]).Val(), `"revision"`)
+}
+
 func TestFleetPaysSeveralBucketsOnACluster(t *testing.T) {
 	t.Parallel()
 	const processes, calls = 2, 8
