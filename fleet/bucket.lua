@@ -53,6 +53,7 @@ local function hear(b, claim)
     local cut, position = lesson.cuts > b.cuts, served(b)
     store_lesson(b, lesson)
     if cut then b.paced = position - lesson.rest end
+    if lesson.rest > 0 then b.spent_to, b.granted = position, max(b.granted or 0, position) end
     supply(b, lesson.to_limit, lesson.to_pace)
     if lesson.drain then b.filled = min(b.filled, position - b.rate * MARGIN) end
   end
@@ -135,6 +136,12 @@ end
 local function price(b, tokens)
   if b.probe or tokens <= b.capacity then return tokens end
   return tokens + min(b.rate * MARGIN, tokens / 50)
+end
+
+-- Spends tokens ahead of every ticket, which all move back.
+local function take_front(b, tokens)
+  b.granted = front(b, tokens)
+  supply(b, -price(b, tokens), -price(b, tokens))
 end
 
 local function issue(b, tokens)

@@ -47,10 +47,8 @@ local function pass(want, turn)
   end
 
   for i, b in ipairs(buckets) do
-    local tokens = price(b, want[i])
-    if b.issued > served(b) then b.pass_at = b.age + delay + tokens / rate_in_force(b) / PASSING_SHARE end
-    b.granted = front(b, want[i])
-    supply(b, -tokens, -tokens)
+    if b.issued > served(b) then b.pass_at = b.age + delay + price(b, want[i]) / rate_in_force(b) / PASSING_SHARE end
+    take_front(b, want[i])
     depart(b, want[i])
   end
   delays[#delays + 1], reply.passed = delay, true
@@ -80,7 +78,15 @@ local function grant(want)
 
   for i, b in ipairs(buckets) do
     local ticket = states[i].ticket
-    if ticket then redeem(b, ticket, want[i]) else ticket = issue(b, want[i]) end
+    if not ticket then
+      ticket = issue(b, want[i])
+    elseif ticket.start + ticket.tokens < (b.spent_to or 0) then
+      -- Its turn came before a cut, which showed that the server had not saved its tokens.
+      longest = max(longest, wait_for(b, front(b, want[i]), want[i]))
+      take_front(b, want[i])
+    else
+      redeem(b, ticket, want[i])
+    end
     b.granted, states[i].ticket = max(b.granted or 0, ticket.start + ticket.tokens), nil
     depart(b, want[i])
   end

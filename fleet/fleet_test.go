@@ -117,7 +117,7 @@ func TestTheFormatOfWhatIsLearned(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		w.refuse(10, p)
 
-		assert.Equal(t, fieldsOf(firstFields+" granted recent cut_at doubling learner revision unlearned woke_at"), w.fields(readsKey))
+		assert.Equal(t, fieldsOf(firstFields+" granted recent cut_at doubling learner revision spent_to unlearned woke_at"), w.fields(readsKey))
 		names := func(text string) []string {
 			var fields map[string]any
 			require.NoError(t, json.NewDecoder(strings.NewReader(text)).Decode(&fields))
