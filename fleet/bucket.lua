@@ -171,6 +171,7 @@ local function take_back(b, ticket)
     b.issued = ticket.start
     supply(b, 0, 0)
   elseif wait_for(b, ticket.start, ticket.tokens) == 0 then
+    b.granted = max(b.granted or 0, ticket.start + ticket.tokens)
     supply(b, ticket.tokens, ticket.tokens)
   else
     return false
