@@ -94,7 +94,9 @@ func (a *attempt) add(req *request, wantsFresh bool, avoid []netip.Addr) {
 	req.started, req.write, route.ByName = time.Now(), a.newDetachedWrite(), a.call.shared.settings.DialByName
 	if wantsFresh {
 		route.Via, route.Health, route.Avoid = fresh.NewConnection, connections.healthOf(a.signed.URL), avoid
-		route.MayReuse = req.isHedge && a.class.trigger.Policy == hedging.Learned
+		if req.isHedge && a.class.trigger.Policy == hedging.Learned {
+			route.MayReuse, route.Linger = true, min(3*a.class.trigger.Median(), longestLinger)
+		}
 	} else if route.Health = connections.knownHealth(a.signed.URL); route.Health != nil && route.Health.WantsDetour() {
 		route.Via = fresh.Detour
 	}

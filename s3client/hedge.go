@@ -16,6 +16,9 @@ const (
 	// longestQueue is how long a wait for a pooled connection is not slowness.
 	longestQueue = 2 * time.Second
 
+	// longestLinger bounds how long a hedge that has lost may take to leave its connection open.
+	longestLinger = 250 * time.Millisecond
+
 	// silenceChecks is how often a late request looks at its address before it is hedged anyway.
 	silenceChecks = 4
 

@@ -9,17 +9,11 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
-const (
-	// idleTimeout is how long a connection that has been used is kept for another request.
-	idleTimeout = 5 * time.Second
-
-	// With this many handshakes under way, another would queue behind them.
-	queueingHandshakes = 4
-)
+// idleTimeout is how long a connection that has been used is kept for another request.
+const idleTimeout = 5 * time.Second
 
 // host makes one transport's connections to one scheme, host and port.
 type host struct {
@@ -32,8 +26,8 @@ type host struct {
 
 	lookups    lookups
 	spares     spares
-	proven     shelf // have each brought a whole answer
-	handshakes atomic.Int64
+	open       shelf // what earlier requests have left
+	handshakes handshakes
 }
 
 func newHost(t *Transport, endpoint *url.URL) *host {
@@ -81,7 +75,10 @@ type requestKey struct{}
 // sendOnDetour prefers the connections that hedges have left, which spares a
 // second wave of handshakes after an address has turned slow.
 func (h *host) sendOnDetour(req *http.Request, route *Route) (*http.Response, error) {
-	if conn := h.takeProven(req, route); conn != nil {
+	if !repeatable(req) {
+		return h.detour.RoundTrip(req)
+	}
+	if conn := h.open.take(route.suits); conn != nil {
 		if response, err := h.sendOn(conn, req, route); err == nil || req.Context().Err() != nil {
 			return response, err
 		}
@@ -89,30 +86,46 @@ func (h *host) sendOnDetour(req *http.Request, route *Route) (*http.Response, er
 	return h.detour.RoundTrip(req)
 }
 
-// takeProven serves only requests that can be sent again, since the server may
-// just have closed the connection.
-func (h *host) takeProven(req *http.Request, route *Route) *connection {
-	if req.Method != http.MethodGet && req.Method != http.MethodHead || req.Body != nil && req.Body != http.NoBody {
-		return nil
-	}
-	return h.proven.take(route.suits)
+// repeatable tells whether a request may use a connection that the server has perhaps just closed.
+func repeatable(req *http.Request) bool {
+	return (req.Method == http.MethodGet || req.Method == http.MethodHead) && (req.Body == nil || req.Body == http.NoBody)
 }
 
 func (h *host) sendOnNewConnection(req *http.Request, route *Route) (*http.Response, error) {
-	conn := h.takeSpare(route)
-	if conn == nil && route.MayReuse && h.handshakes.Load() >= queueingHandshakes {
-		conn = h.takeProven(req, route)
+	if route.Linger > 0 && repeatable(req) && len(h.lookups.latest()) > 1 {
+		return h.sendLingering(req, route)
 	}
-	if conn == nil {
-		var err error
-		if conn, err = h.connect(req, route); err != nil {
-			if req.Body != nil {
-				_ = req.Body.Close()
-			}
-			return nil, err
+	conn, err := h.connectionFor(req.Context(), req, route)
+	if err != nil {
+		if req.Body != nil {
+			_ = req.Body.Close()
 		}
+		return nil, err
 	}
 	return h.sendOn(conn, req, route)
+}
+
+// connectionFor starts no handshake once wanted has ended.
+func (h *host) connectionFor(wanted context.Context, req *http.Request, route *Route) (*connection, error) {
+	if conn := h.takeSpare(route); conn != nil {
+		return conn, nil
+	}
+	var open *shelf
+	if route.MayReuse && repeatable(req) {
+		open = &h.open
+	}
+	route.reach(Dialling, netip.Addr{})
+	if conn := h.handshakes.await(wanted, route, open); conn != nil {
+		return conn, nil
+	}
+	ended := h.handshakes.track()
+	if err := wanted.Err(); err != nil {
+		ended(false)
+		return nil, err
+	}
+	conn, err := h.connect(req, route)
+	ended(err == nil)
+	return conn, err
 }
 
 // sendOn closes the connection with the request's context, unless a good answer
@@ -125,7 +138,7 @@ func (h *host) sendOn(conn *connection, req *http.Request, route *Route) (*http.
 	if err == nil && response.StatusCode < http.StatusInternalServerError && conn.addr.IsValid() {
 		shelveIfIdle := func(*http.ClientConn) {
 			if conn.InFlight() == 0 && conn.Available() > 0 && keep() {
-				h.proven.put(conn, idleTimeout)
+				h.handshakes.offer(conn, &h.open)
 			}
 		}
 		conn.SetStateHook(shelveIfIdle)
@@ -142,9 +155,6 @@ func (h *host) connect(req *http.Request, route *Route) (*connection, error) {
 		err  error
 	}
 	ctx := context.WithValue(req.Context(), requestKey{}, req)
-	route.reach(Dialling, netip.Addr{})
-	h.handshakes.Add(1)
-	defer h.handshakes.Add(-1)
 	result := make(chan dialled)
 	go func() {
 		conn, err := h.single.NewClientConn(ctx, h.url.Scheme, h.address)

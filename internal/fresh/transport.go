@@ -49,6 +49,9 @@ type Route struct {
 	// address, when handshakes are queueing.
 	MayReuse bool
 
+	// Linger is how long a cancelled read may take to leave its new connection open.
+	Linger time.Duration
+
 	// ByName hands the dialer the host name every time, never an address.
 	ByName bool
 
@@ -118,6 +121,6 @@ func (t *Transport) CloseIdleConnections() {
 	for _, h := range t.hosts.Snapshot() {
 		h.detour.CloseIdleConnections()
 		h.spares.closeAll()
-		h.proven.closeAll()
+		h.open.closeAll()
 	}
 }
