@@ -20,7 +20,7 @@ const (
 	longestLinger = 250 * time.Millisecond
 
 	// silenceChecks is how often a late request looks at its address before it is hedged anyway.
-	silenceChecks = 4
+	silenceChecks = 3
 
 	// After a 503 or a 429, an attempt sends no further hedge for this long.
 	pauseAfterRefusal = 10 * time.Second
@@ -94,7 +94,7 @@ func (a *attempt) lateAfter() time.Duration {
 		return delay
 	}
 	delay, _ = a.class.trigger.Delay(1) // hedges that keep losing say nothing of a silent address
-	return min(max((median+delay)/2, median*3/2), delay)
+	return min(max((2*median+delay)/3, median*3/2), delay)
 }
 
 // addressIsSilent also reports the original as late.

@@ -86,7 +86,7 @@ func operationOf(name string, input any) operation {
 		t.kind = otherRead
 	}
 	op := operation{name: name, kind: t.kind, lists: hasPrefix(name, "List"), size: -1, fixedSize: name == "HeadObject"}
-	if op.bucket, op.key = sdkshim.BucketAndKey(input); t.changes {
+	if op.bucket, op.key = bucketAndKey(input); t.changes {
 		op.changes = []string{op.key}
 	}
 	switch in := input.(type) {
@@ -110,6 +110,19 @@ func operationOf(name string, input any) operation {
 		}
 	}
 	return op
+}
+
+// bucketAndKey spares the commonest calls reflection, which costs 2% of a small one's CPU.
+func bucketAndKey(input any) (bucket, key string) {
+	switch in := input.(type) {
+	case *s3.GetObjectInput:
+		return aws.ToString(in.Bucket), aws.ToString(in.Key)
+	case *s3.HeadObjectInput:
+		return aws.ToString(in.Bucket), aws.ToString(in.Key)
+	case *s3.PutObjectInput:
+		return aws.ToString(in.Bucket), aws.ToString(in.Key)
+	}
+	return sdkshim.BucketAndKey(input)
 }
 
 func hasPrefix(name string, prefixes ...string) bool {

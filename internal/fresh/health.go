@@ -133,16 +133,23 @@ func (h *Health) storeLocked(addr netip.Addr, record addressRecord) {
 }
 
 // choose takes turns among the addresses with the fewest failures and late
-// requests, outside avoid if possible.
+// requests, outside avoid if possible. When one to avoid has fallen silent, others may
+// have too, so those that have answered since come first.
 func (h *Health) choose(addrs, avoid []netip.Addr) netip.Addr {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var best []netip.Addr
+	var silentSince time.Time
+	if len(avoid) > 0 && h.late[avoid[0]] >= lateToSilent {
+		silentSince = h.byAddr[avoid[0]].at
+	}
 	fewest := 0
 	for _, addr := range addrs {
 		failures := min(h.failuresLocked(addr)+min(h.late[addr], lateToSilent), failuresToSlow)
 		if slices.Contains(avoid, addr) {
-			failures += failuresToSlow + 1
+			failures += failuresToSlow + 2
+		} else if h.byAddr[addr].at.Before(silentSince) {
+			failures++
 		}
 		if best == nil || failures < fewest {
 			best, fewest = []netip.Addr{addr}, failures

@@ -93,11 +93,5 @@ func WidenDefaultPool(client aws.HTTPClient, mode aws.DefaultsMode) aws.HTTPClie
 
 // BucketAndKey reads the input of any S3 operation. A listing's key is its prefix.
 func BucketAndKey(input any) (bucket, key string) {
-	text := func(name string) string {
-		if field := reflect.Indirect(fieldOf(reflect.ValueOf(input), name)); field.Kind() == reflect.String {
-			return field.String()
-		}
-		return ""
-	}
-	return text("Bucket"), cmp.Or(text("Key"), text("Prefix"))
+	return Text(input, "Bucket"), cmp.Or(Text(input, "Key"), Text(input, "Prefix"))
 }
