@@ -30,9 +30,10 @@ type Call struct {
 	// Operation names the kind of request. The kinds that wait for one bucket take turns.
 	Operation string
 
-	place    waitqueue.Place
-	waited   time.Duration
-	throttle error
+	place     waitqueue.Place
+	waited    time.Duration
+	throttle  error
+	notBefore time.Time // for the attempt after a throttle
 
 	// unpaced is set while an attempt ignores the learned pace.
 	unpaced bool
@@ -71,6 +72,12 @@ func (c *Call) Wait(ctx context.Context, costs ...Cost) error {
 	}
 	c.paid, c.unpaced = 0, false
 	clear(c.queuedFor[:])
+	if c.throttle != nil && time.Now().Before(c.notBefore) {
+		select {
+		case <-time.After(time.Until(c.notBefore)):
+		case <-ctx.Done():
+		}
+	}
 	if len(costs) == 1 && ctx.Err() == nil && c.takeAtOnce(costs[0]) {
 		return nil
 	}

@@ -47,7 +47,7 @@ func TestCallersInTheNextQueueFeelACut(t *testing.T) {
 		callers := c.joinMany(t.Context(), 1000, Cost{narrow, 1}, Cost{wide, 1})
 		require.Equal(t, 100, c.passedWithin(1005*time.Millisecond))
 
-		require.NoError(t, callers[99].Throttled(narrow, errThrottled))
+		throttleAll(t, narrow, callers[50:100])
 		rate := narrow.Stats().Rate
 		require.Less(t, rate, 90.0)
 		assert.InDelta(t, 2*rate-1, c.passedWithin(2*time.Second), 2)
@@ -144,8 +144,12 @@ func runRandomJob(t *testing.T, buckets []*Bucket, calls []randomCall) map[*Buck
 			}
 			var call Call
 			for attempt := 0; len(costs) > 0 && call.Wait(ctx, costs...) == nil; attempt++ {
+				empty := costs[attempt%len(costs)].Bucket
 				mu.Lock()
 				for _, cost := range costs {
+					if cost.Bucket == empty && attempt != plan.Throttles {
+						cost.Tokens = 0 // a refused request takes none of the server's
+					}
 					admitted[cost.Bucket] = append(admitted[cost.Bucket], admission{time.Since(start).Seconds(), cost.Tokens})
 				}
 				mu.Unlock()
@@ -154,7 +158,7 @@ func runRandomJob(t *testing.T, buckets []*Bucket, calls []randomCall) map[*Buck
 					call.Admitted()
 					return
 				}
-				_ = call.Throttled(costs[attempt%len(costs)].Bucket, errThrottled) // a stall is one more way out of the queue
+				_ = call.Throttled(empty, errThrottled) // a stall is one more way out of the queue
 			}
 		})
 	}

@@ -87,6 +87,14 @@ func send(t *testing.T, costs ...Cost) *Call {
 	return call
 }
 
+// throttleAll refuses the callers' attempts. Several in a row make a cut.
+func throttleAll(t *testing.T, b *Bucket, callers []*caller) {
+	t.Helper()
+	for _, who := range callers {
+		require.NoError(t, who.Throttled(b, errThrottled))
+	}
+}
+
 func assertPassedAt(t *testing.T, seconds float64, who *caller) {
 	t.Helper()
 	assert.NoError(t, who.err)

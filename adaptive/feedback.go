@@ -9,6 +9,10 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
+// shortestRest follows a call's second throttle in a row, and doubles up to a second.
+// Refused tokens come back, so a caller with no backoff of its own would spin.
+const shortestRest = 10 * time.Millisecond
+
 // receipt records when a request left.
 type receipt struct {
 	at     time.Duration
@@ -22,6 +26,7 @@ type receipt struct {
 type feedback struct {
 	learner   learn.Learner
 	roundTrip waitqueue.RoundTrip
+	suspects  waitqueue.Suspects
 	climbedAt time.Duration
 	pause     float64 // seconds, while the server admits nothing
 	slowed    bool    // OnRateChange has yet to hear of a recovery
@@ -34,7 +39,7 @@ type feedback struct {
 // it answered.
 func (c *Call) Admitted() {
 	for i, b := range c.buckets[:c.paid] {
-		b.admitted(c.receipts[i])
+		b.admitted(c.receipts[i], c.place.Refusals())
 	}
 	c.paid, c.throttle = 0, nil
 	c.place.Admitted()
@@ -52,6 +57,9 @@ func (c *Call) Throttled(empty *Bucket, err error) error {
 	}
 	c.paid, c.throttle = 0, err
 	repeat, lasted := c.place.Refused(c.waited, r.cuts)
+	if n := c.place.Refusals(); n > 1 {
+		c.notBefore = time.Now().Add(min(shortestRest<<min(n-2, 10), time.Second))
+	}
 	if empty == nil {
 		return nil
 	}
@@ -62,7 +70,7 @@ func (c *Call) Throttled(empty *Bucket, err error) error {
 	return stalled
 }
 
-func (b *Bucket) admitted(r receipt) {
+func (b *Bucket) admitted(r receipt, refusals int) {
 	b.mu.Lock()
 	b.refillLocked()
 	if b.coldSince != never {
@@ -70,6 +78,7 @@ func (b *Bucket) admitted(r receipt) {
 		b.coldSince = never
 	}
 	b.roundTrip.Observe(b.now - r.at)
+	b.suspects.Admitted(refusals)
 	if b.pause > 0 && r.cuts == b.learner.Cuts {
 		b.pause, b.pace.level = 0, max(b.pace.level, 0)
 	}
@@ -128,7 +137,7 @@ func (b *Bucket) throttled(r receipt, repeat, first bool, err error) (stalled er
 	b.throttledAt = b.now
 	silence := b.now - b.silentSince
 
-	cut := r.tokens > 0 && b.learnLocked(r, repeat)
+	cut := r.tokens > 0 && b.learnLocked(r, repeat && b.suspects.AtFault())
 	announce := cut && (b.pause == 0 || !b.slowed)
 	b.slowed = b.slowed || cut
 	if silence >= b.options.Patience {
@@ -158,11 +167,14 @@ func (b *Bucket) learnLocked(r receipt, repeat bool) bool {
 	}
 	cut, rest := b.learner.Refused(learn.Refusal{
 		Request: learn.Request{At: r.at.Seconds(), Before: r.before, Tokens: r.tokens, Cuts: r.cuts},
-		Now:     b.now.Seconds(), Sent: b.sent, Repeat: repeat || !r.paced, Guess: guess, Most: most,
+		Now:     b.now.Seconds(), Sent: b.sent, Repeat: repeat || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0,
 		Silence: (b.now - b.silentSince).Seconds(), RoundTrip: cmp.Or(b.roundTrip.Mean, b.now-r.at).Seconds(),
 	})
 	if cut {
 		if b.pace.rate > b.quota.rate && b.learner.Orderliness() == 1 { // the saved burst is spent
+			if b.quota.level > r.tokens && b.learner.BlameBurst(b.quota.rate) {
+				rest = 0
+			}
 			b.quota.level = min(b.quota.level, 0)
 		}
 		b.pace.level, b.climbedAt, b.pause = -rest, b.now, 0

@@ -17,7 +17,7 @@ func TestWaitersInTheQueueFeelACut(t *testing.T) {
 		callers := c.joinMany(t.Context(), 200, Cost{b, 1})
 		require.Equal(t, 20, c.passedWithin(1010*time.Millisecond))
 
-		require.NoError(t, callers[19].Throttled(b, errThrottled))
+		throttleAll(t, b, callers[10:20])
 		rate := b.Stats().Rate
 		require.Less(t, rate, 18.0)
 		assert.InDelta(t, 5*rate-1, c.passedWithin(5*time.Second), 2)
@@ -37,9 +37,7 @@ func TestFiftyThrottlesMakeOneCutAndTheRateRecovers(t *testing.T) {
 						rates = append(rates, rate)
 					}
 				})
-				for _, who := range c.joinMany(t.Context(), 50, Cost{b, 1}) {
-					require.NoError(t, who.Throttled(b, errThrottled))
-				}
+				throttleAll(t, b, c.joinMany(t.Context(), 50, Cost{b, 1}))
 				require.Len(t, rates, 1)
 				assert.Positive(t, rates[0])
 				assert.NotEqual(t, limit.Rate, rates[0])
@@ -59,9 +57,9 @@ func TestFiftyThrottlesMakeOneCutAndTheRateRecovers(t *testing.T) {
 }
 
 func TestOnlyTheEmptyBucketSlows(t *testing.T) {
-	simulate(t, func(t *testing.T, _ *crowd) {
+	simulate(t, func(t *testing.T, c *crowd) {
 		empty, other, unpaid := newBucket(t, Limit{10, 10}), newBucket(t, Limit{10, 10}), newBucket(t, Limit{10, 10})
-		require.NoError(t, send(t, Cost{empty, 1}, Cost{other, 1}).Throttled(empty, errThrottled))
+		throttleAll(t, empty, c.joinMany(t.Context(), 5, Cost{empty, 1}, Cost{other, 1}))
 		require.NoError(t, send(t, Cost{other, 1}).Throttled(unpaid, errThrottled))
 		require.NoError(t, send(t, Cost{other, 1}).Throttled(nil, errThrottled))
 
@@ -78,6 +76,7 @@ func TestAWaitAfterAThrottleKeepsTheServersError(t *testing.T) {
 		b := newBucket(t, Limit{10, 10})
 		call := send(t, Cost{b, 1})
 		require.NoError(t, call.Throttled(b, errThrottled))
+		b.Drain()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		err := call.Wait(ctx, Cost{b, 1})
@@ -86,35 +85,69 @@ func TestAWaitAfterAThrottleKeepsTheServersError(t *testing.T) {
 	})
 }
 
-func TestEndlessThrottlingStallsTheWholeQueue(t *testing.T) {
+func TestOneStrayThrottleSlowsNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, c *crowd) {
-		b := newBucket(t, Limit{10, 10}, func(o *Options) { o.Name, o.Patience = "reads", time.Minute })
-		call := send(t, Cost{b, 1})
-		refuseUntil := func(end time.Duration) (err error) {
-			for err == nil && time.Since(c.start) < end {
-				require.NoError(t, call.Wait(t.Context(), Cost{b, 1}))
-				err = call.Throttled(b, errThrottled)
-			}
-			return err
+		b := newBucket(t, Limit{})
+		require.NoError(t, send(t, Cost{b, 1}).Throttled(b, errThrottled))
+		for _, who := range c.joinMany(t.Context(), 32, Cost{b, 1}) {
+			assertPassedAt(t, 0, who)
 		}
-		require.NoError(t, refuseUntil(40*time.Second))
-		send(t, Cost{b, 1}).Admitted()
-		admittedAt := time.Since(c.start)
+	})
+}
 
-		require.NoError(t, refuseUntil(admittedAt+time.Second))
-		behind := c.joinMany(t.Context(), 3, Cost{b, 1})
-		err := refuseUntil(time.Hour)
+// refuse makes a call whose every attempt is throttled, and returns how it ends.
+func refuse(ctx context.Context, b *Bucket) (attempts int, err error) {
+	var call Call
+	for ; err == nil; attempts++ {
+		if err = call.Wait(ctx, Cost{b, 1}); err == nil {
+			err = call.Throttled(b, errThrottled)
+		}
+	}
+	return attempts, err
+}
+
+func TestACallThatIsAlwaysRefusedEndsAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, c *crowd) {
+		b := newBucket(t, Limit{10, 10}, func(o *Options) { o.Patience = time.Minute })
+		ctx, cancel := context.WithCancel(t.Context())
+		healthy := 0
+		c.callers.Go(func() {
+			for call := new(Call); call.Wait(ctx, Cost{b, 1}) == nil; call, healthy = new(Call), healthy+1 {
+				call.Admitted()
+			}
+			assert.Error(t, ctx.Err())
+		})
+		attempts, err := refuse(ctx, b)
+		cancel()
 		c.callers.Wait()
 
 		var stalled *StalledError
 		require.ErrorAs(t, err, &stalled)
 		assert.ErrorIs(t, err, errThrottled)
-		assert.ErrorContains(t, err, `"reads"`)
-		assert.InDelta(t, 75, stalled.For.Seconds(), 15)
-		assert.GreaterOrEqual(t, time.Since(c.start)-admittedAt, time.Minute, "one admitted request renews the patience")
-		for _, who := range behind {
-			assert.Equal(t, err, who.err)
+		assert.InDelta(t, 60, stalled.For.Seconds(), 1)
+		assert.Less(t, attempts, 70, "it rests, although its caller does not")
+		assert.GreaterOrEqual(t, float64(healthy), 10*time.Since(c.start).Seconds())
+	})
+}
+
+func TestEndlessThrottlingStallsTheWholeQueue(t *testing.T) {
+	simulate(t, func(t *testing.T, c *crowd) {
+		b := newBucket(t, Limit{10, 10}, func(o *Options) { o.Name, o.Patience = "reads", time.Minute })
+		for range 200 {
+			c.callers.Go(func() {
+				_, err := refuse(t.Context(), b)
+				var stalled *StalledError
+				assert.ErrorAs(t, err, &stalled)
+				assert.ErrorIs(t, err, errThrottled)
+				assert.ErrorContains(t, err, `"reads"`)
+				assert.InDelta(t, 100, time.Since(c.start).Seconds(), 3, "one admitted request renews the patience")
+			})
 		}
+		time.Sleep(40 * time.Second)
+		var lucky Call
+		require.NoError(t, lucky.Wait(Urgent(t.Context()), Cost{b, 1}))
+		lucky.Admitted()
+		c.callers.Wait()
 
 		send(t, Cost{b, 1}).Admitted()
 		assert.NoError(t, send(t, Cost{b, 1}).Throttled(b, errThrottled), "a stall is not for good")

@@ -86,22 +86,35 @@ func TestALargeCostIsNotStarved(t *testing.T) {
 	}
 }
 
-func TestAHopelessDeadlineFailsAtOnce(t *testing.T) {
+func TestADeadlineFailsAtOnceOnlyIfTheHeadOfTheQueueWouldMissIt(t *testing.T) {
 	simulate(t, func(t *testing.T, c *crowd) {
 		b := emptyBucket(t, Limit{10, 1})
-		c.joinMany(t.Context(), 3, Cost{b, 1})
-		ctx, cancel := context.WithTimeout(t.Context(), 4500*time.Millisecond)
+		c.joinMany(t.Context(), 30, Cost{b, 1})
+		ctx, cancel := context.WithTimeout(t.Context(), 1500*time.Millisecond)
 		defer cancel()
-		inTime, late := c.join(ctx, Cost{b, 1}), c.join(ctx, Cost{b, 1})
+		inTime, late, hopeless := c.join(ctx, Cost{b, 1}), c.join(ctx, Cost{b, 1}), c.join(ctx, Cost{b, 5})
 		c.callers.Wait()
 
-		assertPassedAt(t, 4, inTime)
+		assertPassedAt(t, 1, inTime)
+		assert.ErrorIs(t, late.err, context.DeadlineExceeded)
+		assert.Equal(t, 1500*time.Millisecond, late.at)
 		var refused *WaitError
-		require.ErrorAs(t, late.err, &refused)
-		assert.ErrorIs(t, refused, context.DeadlineExceeded)
-		assert.Zero(t, late.at)
+		require.ErrorAs(t, hopeless.err, &refused)
+		assert.Zero(t, hopeless.at)
 		assert.InDelta(t, 5, refused.Needed.Seconds(), 1e-6)
 		assert.ErrorContains(t, refused, "request not sent: context deadline exceeded (its turn is at least 5s away)")
+	})
+}
+
+func TestALearnedPaceMakesNoCallMissItsDeadline(t *testing.T) {
+	simulate(t, func(t *testing.T, c *crowd) {
+		b := newBucket(t, Limit{}, func(o *Options) { o.ThrottledAt = 2 })
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		callers := c.joinMany(ctx, 32, Cost{b, 1})
+		c.callers.Wait()
+		assertPassedAt(t, 1, callers[31])
+		assert.Len(t, c.passed, 32)
 	})
 }
 
@@ -167,6 +180,7 @@ func TestBadInputIsNamed(t *testing.T) {
 			"Burst":       func() (*Bucket, error) { return NewBucket(Limit{bad, 1}) },
 			"Rate":        func() (*Bucket, error) { return NewBucket(Limit{1, bad}) },
 			"Share":       func() (*Bucket, error) { return NewBucket(Limit{}, func(o *Options) { o.Share = bad }) },
+			"Expected":    func() (*Bucket, error) { return NewBucket(Limit{}, func(o *Options) { o.Expected = bad }) },
 			"ThrottledAt": func() (*Bucket, error) { return NewBucket(Limit{}, func(o *Options) { o.ThrottledAt = bad }) },
 		} {
 			_, err := build()

@@ -54,9 +54,11 @@ func TestEachAttemptIsSignedAfterItsWait(t *testing.T) {
 			transport := newTransport(t, server.HTTPClient().GetTransport(), apigwclient.Limits{Default: throttle(1, 1.0/360)},
 				signing, func(o *apigwclient.Options) { o.Region = "eu-west-1" })
 
-			code, err := status(transport, newRequest(t, "POST", server.URL+"/a%20b?q=x+y", body()))
-			require.NoError(t, err)
-			assert.Equal(t, http.StatusOK, code)
+			for range 2 {
+				code, err := status(transport, newRequest(t, "POST", server.URL+"/a%20b?q=x+y", body()))
+				require.NoError(t, err)
+				assert.Equal(t, http.StatusOK, code)
+			}
 			assert.Greater(t, time.Since(start), 5*time.Minute, "the first signature has expired")
 		})
 	}

@@ -56,8 +56,10 @@ const (
 	rampSeconds  = 5
 	rampRequests = 500
 
-	// Past the ramp the pace doubles in doublingSeconds.
+	// Past the ramp the pace doubles in doublingSeconds, but by no more than
+	// largestStep for one request, or a slow pace would leap over the limit.
 	doublingSeconds = 0.75
+	largestStep     = 1.25
 )
 
 // Request records when a request left. Times are seconds on the bucket's clock.
@@ -76,8 +78,10 @@ type Refusal struct {
 	// Repeat marks a call that may be at fault itself, and so is no evidence of a limit.
 	Repeat bool
 
-	// A first estimate starts from Guess, and is at most Most.
+	// A first estimate starts from Guess, and is at most Most, the rate of sending.
+	// Crowded means that others spend the burst too, so Guess is the likelier.
 	Guess, Most float64
+	Crowded     bool
 
 	// Silence is how long the server has admitted nothing.
 	Silence, RoundTrip float64
@@ -105,7 +109,7 @@ func (c *Curve) Climb(tokens, seconds float64) {
 		c.Pace = c.Estimate * (1 + RampRise*min(c.Walked/c.Ramp, 1))
 		return
 	}
-	c.Pace *= math.Exp2(min(seconds/c.Doubling, 1))
+	c.Pace *= min(math.Exp2(seconds/c.Doubling), largestStep)
 }
 
 // Span counts what the server admits after a refusal.
@@ -132,6 +136,9 @@ type Learner struct {
 
 	// Outage is set while the last cut is a pause that left the estimate alone.
 	Outage bool `json:"outage"`
+
+	// Overshoots counts the cuts in a row that came far above the estimate.
+	Overshoots int `json:"overshoots"`
 
 	// Of Requests, up to the token at Counted, Noise were refused by chance.
 	Noise    float64 `json:"noise"`
@@ -190,6 +197,17 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	return true, max(r.Tokens, Margin.Seconds()*l.Pace) * l.Orderliness()
 }
 
+// BlameBurst follows a cut that came while a saved burst was spent above a known
+// limit. If most of that limit was admitted, the server may just save less than
+// was thought, so the limit itself is tried next. It tells whether that is so.
+func (l *Learner) BlameBurst(limit float64) bool {
+	if l.Outage || limit == 0 || l.Estimate < limit/2 {
+		return false
+	}
+	l.Estimate, l.Pace = limit, limit
+	return true
+}
+
 func (l *Learner) noise() float64 { return min((l.Noise+1)/(l.Requests+priorRequests), mostNoise) }
 
 // Orderliness is 1 for a server that refuses only at its limit, and falls to 0 with noise.
@@ -230,15 +248,23 @@ func (l *Learner) isLimit(r Refusal) bool {
 // chooseMeasurement prefers the span since the last cut, which is exact for a
 // token bucket. Where that would mislead, only the present run is left.
 func (l *Learner) chooseMeasurement(r Refusal) {
+	// A long ramp uses up what the rest has saved, so an exact estimate is not overshot.
+	if l.Overshoots++; l.Pace < 1.5*l.Estimate || l.Ramp*RampRise/2 < r.Tokens {
+		l.Overshoots = 0
+	}
 	tokens, seconds := l.Mark.until(r.Request)
 	l.Measured, l.Guess, l.GuessSeconds, l.Most = l.Run, l.Estimate, min(l.Basis, second), l.Estimate
 	switch {
 	case l.Pace == 0:
 		l.Guess, l.GuessSeconds, l.Most = r.Guess, 0, r.Most
+		if r.Crowded {
+			l.Most = min(r.Most, 1.5*r.Guess)
+		}
 	case seconds-(tokens+r.Tokens)/l.Estimate > second:
 		// The pace was not used up, so the server may have had more to give.
-	case seconds > 0 && tokens-r.Tokens > (1+RampRise)*l.Estimate*seconds:
-		// The server's rate has risen, to between the span's mean and the pace.
+	case seconds > 0 && (l.Overshoots > 1 || tokens-r.Tokens > (1+RampRise)*l.Estimate*seconds):
+		// The server's rate is between the span's mean and the pace. Either it has
+		// risen, or the server saves nothing up, and so admits more when sent more.
 		l.Guess = math.Sqrt(l.Pace * tokens / seconds)
 		l.Most = l.Guess
 	default:
@@ -252,10 +278,15 @@ func (l *Learner) measure(r Refusal) {
 	guessed := max(r.Tokens, l.GuessSeconds*l.Guess)
 	l.Estimate = max(min((tokens+guessed)/(seconds+guessed/l.Guess), l.Most), l.Guess*deepestCut, r.Tokens/second)
 	l.Pace, l.Basis, l.Mark = l.Estimate, seconds+l.GuessSeconds, spanFrom(r.Request)
+	if l.Estimate == l.Guess*deepestCut { // still a guess, which must not outweigh the next measurement
+		l.Basis = 0
+	}
 
-	// An estimate from few requests earns a short ramp. A distant server needs a
-	// few round trips to answer any change.
-	ramp := min(rampSeconds*l.Estimate, max(rampRequests*r.Tokens, second*l.Estimate), 2*(tokens+guessed))
+	// An estimate from few requests earns a short ramp. So does a slow one, which
+	// lets the slowest of several processes catch up. A distant server needs a few
+	// round trips to answer any change.
+	ramp := min(rampSeconds, l.Estimate/r.Tokens) * l.Estimate
+	ramp = min(ramp, max(rampRequests*r.Tokens, second*l.Estimate), 2*(tokens+guessed))
 	l.Ramp = max(max(ramp, 4*r.RoundTrip*l.Estimate)*l.Orderliness(), r.Tokens)
 	l.Doubling = max(doublingSeconds, r.RoundTrip)
 }
