@@ -20,7 +20,7 @@ func TestWaitersInTheQueueFeelACut(t *testing.T) {
 		throttleAll(t, b, callers[10:20])
 		rate := b.Stats().Rate
 		require.Less(t, rate, 18.0)
-		assert.InDelta(t, 5*rate-1, c.passedWithin(5*time.Second), 2)
+		assert.InDelta(t, 5*rate-2, c.passedWithin(5*time.Second), 2)
 		c.callers.Wait()
 	})
 }

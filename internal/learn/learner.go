@@ -140,6 +140,12 @@ type Learner struct {
 	// Overshoots counts the cuts in a row that came far above the estimate.
 	Overshoots int `json:"overshoots"`
 
+	// Doubt counts the cuts that shaved the estimate and so did not help. Each makes
+	// the next need more evidence, lest noise wear the pace down. Other processes
+	// have the same effect, but their first throttles come as a Wall, most at once.
+	Doubt float64 `json:"doubt"`
+	Wall  bool    `json:"wall"`
+
 	// Of Requests, up to the token at Counted, Noise were refused by chance.
 	Noise    float64 `json:"noise"`
 	Requests float64 `json:"requests"`
@@ -173,6 +179,9 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 			s.Refused += r.Tokens
 		}
 	}
+	if l.Pace > 0 && l.GuessSeconds == 0 && l.Measured.Refused >= max(3*r.Tokens, (r.Sent-l.Measured.Before)/2) {
+		l.Wall = true
+	}
 	silent := l.Pace > 0 && l.Cuts > 0 && r.Silence >= r.Now-l.CutAt
 	switch {
 	case r.Cuts != l.Cuts:
@@ -191,8 +200,14 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	case !l.isLimit(r):
 		return false, 0
 	}
+	before := l.Estimate
 	l.chooseMeasurement(r)
 	l.measure(r)
+	if fell := l.Estimate/before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall {
+		l.Doubt++
+	} else {
+		l.Doubt = max(l.Doubt-1, 0)
+	}
 	l.Cuts, l.CutAt, l.Outage, l.Walked, l.Evidence, l.Counted = l.Cuts+1, r.Now, false, 0, 0, r.Sent
 	return true, max(r.Tokens, Margin.Seconds()*l.Pace) * l.Orderliness()
 }
@@ -229,6 +244,7 @@ func (l *Learner) isLimit(r Refusal) bool {
 	if expected {
 		needed = math.Log(max(l.Estimate/r.Tokens*expectedSeconds, expectedRequests))
 	}
+	needed += 2 * l.Doubt
 
 	unsuspected := admitted - l.Evidence/perAdmission
 	if unsuspected < 0 { // the run goes on
@@ -256,7 +272,7 @@ func (l *Learner) chooseMeasurement(r Refusal) {
 	l.Measured, l.Guess, l.GuessSeconds, l.Most = l.Run, l.Estimate, min(l.Basis, second), l.Estimate
 	switch {
 	case l.Pace == 0:
-		l.Guess, l.GuessSeconds, l.Most = r.Guess, 0, r.Most
+		l.Guess, l.GuessSeconds, l.Most, l.Wall = r.Guess, 0, r.Most, false
 		if r.Crowded {
 			l.Most = min(r.Most, 1.5*r.Guess)
 		}

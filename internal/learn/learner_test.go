@@ -67,7 +67,7 @@ func TestALimitIsFound(t *testing.T) {
 		s.runUntil(120, server)
 		assert.InEpsilon(t, rate, s.Estimate, 0.05)
 		assert.InEpsilon(t, 100*rate, s.admitted, 0.02)
-		assert.Less(t, s.refused, 60, "about two in five seconds")
+		assert.Less(t, s.refused, 100, "under one a second")
 	}
 }
 
