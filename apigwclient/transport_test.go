@@ -210,7 +210,7 @@ func TestLogsAndMetricsNameTheRouteNotThePath(t *testing.T) {
 		var log strings.Builder
 		var counter throttleCounter
 		gateway := openGateway()
-		gateway.Fault = failFirst(1, sim.TooManyRequests)
+		gateway.Fault = failFirst(3, sim.TooManyRequests)
 		transport := newTransport(t, gateway.Transport(), apigwclient.Limits{Stage: "prod"}, func(o *apigwclient.Options) {
 			o.Routes, o.Logger, o.MeterProvider = []string{"GET /items/{id}"}, slog.New(slog.NewTextHandler(&log, nil)), &counter
 		})
