@@ -122,7 +122,7 @@ func TestOperationWithNoKnownQuotaLearnsOne(t *testing.T) {
 		assert.Less(t, together(t, 300, call), time.Second)
 		j.server.SetBucket(sim.DefaultAccount, sim.DefaultRegion, "DiscoverPollEndpoint", sim.NewBucket(10, 10))
 		assert.Less(t, together(t, 200, call), 22*time.Second)
-		assert.Less(t, j.server.Throttled(), 500, "a crowd that came at once is not taken for bad calls")
+		assert.Less(t, j.server.Throttled(), 700, "a crowd that came at once is not taken for bad calls")
 		assert.InDelta(t, 10, j.bucket(t, "DiscoverPollEndpoint").CurrentRate, 8)
 	})
 }

@@ -151,10 +151,9 @@ func runRandomJob(t *testing.T, buckets []*Bucket, calls []randomCall) map[*Buck
 			}
 			var call Call
 			for attempt := 0; len(costs) > 0 && call.Wait(ctx, costs...) == nil; attempt++ {
-				empty := costs[attempt%len(costs)].Bucket
 				mu.Lock()
 				for _, cost := range costs {
-					if cost.Bucket == empty && attempt != plan.Throttles {
+					if attempt != plan.Throttles {
 						cost.Tokens = 0 // a refused request takes none of the server's
 					}
 					admitted[cost.Bucket] = append(admitted[cost.Bucket], admission{time.Since(start).Seconds(), cost.Tokens})
@@ -165,7 +164,7 @@ func runRandomJob(t *testing.T, buckets []*Bucket, calls []randomCall) map[*Buck
 					call.Admitted()
 					return
 				}
-				_ = call.Throttled(empty, errThrottled) // a stall is one more way out of the queue
+				_ = call.Throttled(costs[attempt%len(costs)].Bucket, errThrottled) // a stall is one more way out of the queue
 			}
 		})
 	}

@@ -2,7 +2,6 @@ package adaptive
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/evenkeel-go/evenkeel/internal/learn"
@@ -20,6 +19,10 @@ type receipt struct {
 	tokens float64
 	cuts   float64
 	paced  bool
+}
+
+func (r receipt) request() learn.Request {
+	return learn.Request{At: r.at.Seconds(), Before: r.before, Tokens: r.tokens, Cuts: r.cuts}
 }
 
 // feedback is what a bucket has learned from the server's answers.
@@ -46,14 +49,17 @@ func (c *Call) Admitted() {
 }
 
 // Throttled reports that the server refused the attempt with err because the
-// bucket empty had no tokens. That bucket gets its tokens back, and slows down
-// if throttles pile up. If the attempt did not pay it, it only counts the
-// throttle. The others learn nothing. Throttled returns a [*StalledError] when
-// the call should give up.
+// bucket empty had no tokens. The attempt's tokens go back, and that bucket alone
+// slows down if throttles pile up. If the attempt did not pay it, it only counts
+// the throttle. Throttled returns a [*StalledError] when the call should give up.
 func (c *Call) Throttled(empty *Bucket, err error) error {
 	var r receipt
-	if i := slices.Index(c.buckets[:c.paid], empty); i >= 0 {
-		r = c.receipts[i]
+	for i, b := range c.buckets[:c.paid] {
+		if b == empty {
+			r = c.receipts[i]
+		} else if empty != nil {
+			b.refund(c.receipts[i])
+		}
 	}
 	c.paid, c.throttle = 0, err
 	repeat, lasted := c.place.Refused(c.waited, r.cuts)
@@ -154,19 +160,34 @@ func (b *Bucket) throttled(r receipt, repeat, first bool, err error) (stalled er
 	return stalled
 }
 
-// learnLocked tells whether the refusal cut the pace.
-func (b *Bucket) learnLocked(r receipt, repeat bool) bool {
+// refund is for a bucket that is not blamed. The server may have charged its own,
+// but has room there if the blamed one really is the bottleneck.
+func (b *Bucket) refund(r receipt) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.refillLocked()
+	b.refundLocked(r)
+	b.learner.Skip(r.request())
+	b.dispatchLocked()
+}
+
+func (b *Bucket) refundLocked(r receipt) {
 	b.quota.refund(r.tokens)
 	if r.paced && r.cuts == b.learner.Cuts {
 		b.pace.refund(r.tokens)
 	}
+}
+
+// learnLocked tells whether the refusal cut the pace.
+func (b *Bucket) learnLocked(r receipt, repeat bool) bool {
+	b.refundLocked(r)
 	most := b.meter.rate()
 	guess := min(most, cmp.Or(b.options.Expected, most))
 	if b.limit.Rate > 0 {
 		most, guess = guess, learn.FirstGuess(guess, b.quota.level, b.quota.capacity)
 	}
 	cut, rest := b.learner.Refused(learn.Refusal{
-		Request: learn.Request{At: r.at.Seconds(), Before: r.before, Tokens: r.tokens, Cuts: r.cuts},
+		Request: r.request(),
 		Now:     b.now.Seconds(), Sent: b.sent, Repeat: repeat || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0,
 		Silence: (b.now - b.silentSince).Seconds(), RoundTrip: cmp.Or(b.roundTrip.Mean, b.now-r.at).Seconds(),
 	})

@@ -56,6 +56,17 @@ func failFirst(n int64, failure *sim.APIError) func(sim.GatewayCall) *sim.APIErr
 	}
 }
 
+// failEachOnce refuses the first attempt of each of n calls that come one after another.
+func failEachOnce(n int64, failure *sim.APIError) func(sim.GatewayCall) *sim.APIError {
+	var calls atomic.Int64
+	return func(sim.GatewayCall) *sim.APIError {
+		if nth := calls.Add(1); nth <= 2*n && nth%2 == 1 {
+			return failure
+		}
+		return nil
+	}
+}
+
 func latency(median time.Duration) func() time.Duration {
 	random := sim.NewRand(1)
 	return func() time.Duration { return random.Lognormal(median, 0.3) }

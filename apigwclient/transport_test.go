@@ -24,7 +24,7 @@ import (
 func TestThrottleSlowsOnlyItsRouteAndKeepsTheBody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		gateway := openGateway()
-		gateway.Fault = failFirst(3, sim.TooManyRequests)
+		gateway.Fault = failEachOnce(2, sim.TooManyRequests)
 		var seen []string
 		gateway.Observe = func(call sim.GatewayCall, _ bool) { seen = append(seen, string(call.Body)) }
 		server := sim.ServeInMemory(gateway, sim.ServerOptions{})
@@ -32,7 +32,7 @@ func TestThrottleSlowsOnlyItsRouteAndKeepsTheBody(t *testing.T) {
 		limits := apigwclient.Limits{Default: throttle(100, 100), Routes: throttles{"POST /a": {}, "POST /b": {}}}
 		transport := newTransport(t, server.HTTPClient().GetTransport(), limits)
 
-		for _, path := range []string{"/a", "/b"} {
+		for _, path := range []string{"/a", "/a", "/b"} {
 			code, err := status(transport, newRequest(t, "POST", server.URL+path, strings.NewReader(path)))
 			require.NoError(t, err)
 			assert.Equal(t, http.StatusOK, code)
@@ -210,12 +210,13 @@ func TestLogsAndMetricsNameTheRouteNotThePath(t *testing.T) {
 		var log strings.Builder
 		var counter throttleCounter
 		gateway := openGateway()
-		gateway.Fault = failFirst(3, sim.TooManyRequests)
+		gateway.Fault = failEachOnce(2, sim.TooManyRequests)
 		transport := newTransport(t, gateway.Transport(), apigwclient.Limits{Stage: "prod"}, func(o *apigwclient.Options) {
 			o.Routes, o.Logger, o.MeterProvider = []string{"GET /items/{id}"}, slog.New(slog.NewTextHandler(&log, nil)), &counter
 		})
 		succeed(t, transport, "GET", api+"/prod/items/secret")
-		assert.Equal(t, []any{"prod GET /items/{id}"}, counter.labels)
+		succeed(t, transport, "GET", api+"/prod/items/secret")
+		assert.Equal(t, []any{"prod GET /items/{id}", "prod GET /items/{id}"}, counter.labels)
 		assert.Contains(t, log.String(), "prod GET /items/{id}")
 		assert.NotContains(t, log.String(), "secret")
 	})

@@ -137,8 +137,8 @@ func TestDisguisedThrottles(t *testing.T) {
 			assert.EqualValues(t, 3, attempts.Load())
 			assert.Len(t, bodies, 1, "the client token stays")
 			assert.Len(t, w.Launched(), 1)
-			assert.Less(t, buckets(client)[onDemand].CurrentRate, 20.0)
-			assert.Equal(t, 40.0, buckets(client)[modify].CurrentRate)
+			assert.EqualValues(t, 2, buckets(client)[onDemand].Throttles)
+			assert.Zero(t, buckets(client)[modify].Throttles)
 		})
 	}
 	for _, message := range []string{

@@ -16,9 +16,6 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// awaitsLearner skips the trials that the present rate learner fails.
-const awaitsLearner = true
-
 var (
 	seedsFlag    = flag.String("seeds", "", "the seeds of the generated servers, such as 17 or 1000-1499 or 3,8,20-29")
 	resultsFlag  = flag.String("results", "", "a CSV `file` to write each generated server's results to")
@@ -26,7 +23,6 @@ var (
 	timelineFlag = flag.Bool("timeline", false, "print the requests of each second of Evenkeel's runs")
 	compareFlag  = flag.Bool("compare", false, "run the peers on the rows too, and with -timeline print theirs")
 	roundsFlag   = flag.Int("rounds", 3, "how many seeds a row takes the median of")
-	allFlag      = flag.Bool("all", false, "also run the trials that are known to fail")
 )
 
 func TestMain(m *testing.M) {
@@ -34,13 +30,9 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func skipUnlessWanted(t *testing.T) {
+func skipIfShort(t *testing.T) {
 	if testing.Short() {
 		t.Skip("a large simulation")
-	}
-	asked := *allFlag || *timelineFlag || *compareFlag || *seedsFlag+*resultsFlag+*peersFlag != ""
-	if awaitsLearner && !asked {
-		t.Skip("the rate learner does not pass this yet; -all runs it")
 	}
 }
 

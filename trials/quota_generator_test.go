@@ -10,7 +10,7 @@ import (
 )
 
 func TestGenerated(t *testing.T) {
-	skipUnlessWanted(t)
+	skipIfShort(t)
 	runGenerated(t, "0-23", func(seed uint64) trial { return generate(seed).trial(seed) })
 }
 

@@ -70,7 +70,7 @@ var rows = []row{
 }
 
 func TestRows(t *testing.T) {
-	skipUnlessWanted(t)
+	skipIfShort(t)
 	require.Positive(t, *roundsFlag, "-rounds")
 	peers := openPeers(t, *peersFlag)
 	for _, r := range rows {

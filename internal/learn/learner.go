@@ -171,14 +171,19 @@ func (l *Learner) Start(throttledAt float64) {
 	l.measure(Refusal{Request: Request{Tokens: 1}})
 }
 
-// Refused learns from a throttle. After a cut, the bucket must drop the tokens
-// that the pace has saved, and go into debt by rest tokens.
-func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
+// Skip keeps a request that was not admitted out of the measurements.
+func (l *Learner) Skip(r Request) {
 	for _, s := range []*Span{&l.Run, &l.Measured, &l.Mark} {
 		if r.Before > s.Before {
 			s.Refused += r.Tokens
 		}
 	}
+}
+
+// Refused learns from a throttle. After a cut, the bucket must drop the tokens
+// that the pace has saved, and go into debt by rest tokens.
+func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
+	l.Skip(r.Request)
 	if l.Pace > 0 && l.GuessSeconds == 0 && l.Measured.Refused >= max(3*r.Tokens, (r.Sent-l.Measured.Before)/2) {
 		l.Wall = true
 	}
@@ -203,7 +208,7 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	before := l.Estimate
 	l.chooseMeasurement(r)
 	l.measure(r)
-	if fell := l.Estimate/before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall {
+	if fell := l.Estimate / before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall {
 		l.Doubt++
 	} else {
 		l.Doubt = max(l.Doubt-1, 0)
