@@ -30,10 +30,13 @@ type Call struct {
 	// Operation names the kind of request. The kinds that wait for one bucket take turns.
 	Operation string
 
-	place     waitqueue.Place
-	waited    time.Duration
-	throttle  error
-	notBefore time.Time // for the attempt after a throttle
+	place    waitqueue.Place
+	waited   time.Duration
+	throttle error
+
+	// When the latest throttled attempt left, and when the next may.
+	refusedAttempt time.Duration
+	notBefore      time.Time
 
 	// unpaced is set while an attempt ignores the learned pace.
 	unpaced bool

@@ -29,7 +29,7 @@ func (r receipt) request() learn.Request {
 type feedback struct {
 	learner   learn.Learner
 	roundTrip waitqueue.RoundTrip
-	suspects  waitqueue.Suspects
+	suspects  suspects
 	climbedAt time.Duration
 	pause     float64 // seconds, while the server admits nothing
 	slowed    bool    // OnRateChange has yet to hear of a recovery
@@ -69,7 +69,8 @@ func (c *Call) Throttled(empty *Bucket, err error) error {
 	if empty == nil {
 		return nil
 	}
-	stalled := empty.throttled(r, repeat, c.place.Refusals() == 1, err)
+	stalled := empty.throttled(r, c.refusedAttempt, repeat, c.place.Refusals() == 1, err)
+	c.refusedAttempt = r.at
 	if stalled == nil && lasted >= empty.options.Patience {
 		return &StalledError{Bucket: empty.options.Name, For: lasted, Throttle: err}
 	}
@@ -84,7 +85,7 @@ func (b *Bucket) admitted(r receipt, refusals int) {
 		b.coldSince = never
 	}
 	b.roundTrip.Observe(b.now - r.at)
-	b.suspects.Admitted(refusals)
+	b.suspects.admitted(b.now, refusals)
 	if b.pause > 0 && r.cuts == b.learner.Cuts {
 		b.pause, b.pace.level = 0, max(b.pace.level, 0)
 	}
@@ -133,7 +134,7 @@ func (b *Bucket) reportedRateLocked() float64 {
 	return b.rateLocked()
 }
 
-func (b *Bucket) throttled(r receipt, repeat, first bool, err error) (stalled error) {
+func (b *Bucket) throttled(r receipt, previous time.Duration, repeat, first bool, err error) (stalled error) {
 	b.mu.Lock()
 	b.refillLocked()
 	b.stats.Throttles++
@@ -143,7 +144,7 @@ func (b *Bucket) throttled(r receipt, repeat, first bool, err error) (stalled er
 	b.throttledAt = b.now
 	silence := b.now - b.silentSince
 
-	cut := r.tokens > 0 && b.learnLocked(r, repeat && b.suspects.AtFault())
+	cut := r.tokens > 0 && b.learnLocked(r, !first && b.suspects.atFault(previous, repeat))
 	announce := cut && (b.pause == 0 || !b.slowed)
 	b.slowed = b.slowed || cut
 	if silence >= b.options.Patience {

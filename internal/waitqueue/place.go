@@ -41,24 +41,6 @@ func (p *Place) Refused(waited time.Duration, cuts float64) (repeat bool, lasted
 	return repeat, now.Sub(p.refusedAt) - (waited - p.waitedBefore)
 }
 
-// Suspects decides for one bucket whether calls that are refused again and again
-// are at fault themselves. When such a call gets through after all, the next few
-// count as signs of a limit. Otherwise a crowd that came at once would teach nothing.
-type Suspects struct{ cleared int }
-
-// Admitted records that a call got through after so many throttles in a row.
-func (s *Suspects) Admitted(refusals int) {
-	if refusals > mostTelling {
-		s.cleared = mostTelling
-	}
-}
-
-// AtFault is asked about each repeat.
-func (s *Suspects) AtFault() bool {
-	s.cleared = max(s.cleared-1, -1)
-	return s.cleared < 0
-}
-
 // SharesStall tells whether a waiting call should fail with a bucket that has
 // admitted nothing for the patience. One that came lately gets its own try: the
 // fault may lie with the few calls that were refused again and again.
