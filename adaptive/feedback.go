@@ -25,6 +25,19 @@ func (r receipt) request() learn.Request {
 	return learn.Request{At: r.at.Seconds(), Before: r.before, Tokens: r.tokens, Cuts: r.cuts}
 }
 
+// refusal is a throttled attempt.
+type refusal struct {
+	receipt
+
+	// It is the call's first in a row, or one that teaches nothing new.
+	first, repeat bool
+	previous      time.Duration // when the one before it left
+
+	// othersLeft is the least share of their bursts that its other buckets have.
+	// Where that is spent, the throttle is no sign of other users.
+	othersLeft float64
+}
+
 // feedback is what a bucket has learned from the server's answers.
 type feedback struct {
 	learner   learn.Learner
@@ -54,11 +67,12 @@ func (c *Call) Admitted() {
 // the throttle. Throttled returns a [*StalledError] when the call should give up.
 func (c *Call) Throttled(empty *Bucket, err error) error {
 	var r receipt
+	othersLeft := 1.0
 	for i, b := range c.buckets[:c.paid] {
 		if b == empty {
 			r = c.receipts[i]
 		} else if empty != nil {
-			b.refund(c.receipts[i])
+			othersLeft = min(othersLeft, b.refund(c.receipts[i]))
 		}
 	}
 	c.paid, c.throttle = 0, err
@@ -69,7 +83,7 @@ func (c *Call) Throttled(empty *Bucket, err error) error {
 	if empty == nil {
 		return nil
 	}
-	stalled := empty.throttled(r, c.refusedAttempt, repeat, c.place.Refusals() == 1, err)
+	stalled := empty.throttled(refusal{r, c.place.Refusals() == 1, repeat, c.refusedAttempt, othersLeft}, err)
 	c.refusedAttempt = r.at
 	if stalled == nil && lasted >= empty.options.Patience {
 		return &StalledError{Bucket: empty.options.Name, For: lasted, Throttle: err}
@@ -134,7 +148,7 @@ func (b *Bucket) reportedRateLocked() float64 {
 	return b.rateLocked()
 }
 
-func (b *Bucket) throttled(r receipt, previous time.Duration, repeat, first bool, err error) (stalled error) {
+func (b *Bucket) throttled(r refusal, err error) (stalled error) {
 	b.mu.Lock()
 	b.refillLocked()
 	b.stats.Throttles++
@@ -144,12 +158,12 @@ func (b *Bucket) throttled(r receipt, previous time.Duration, repeat, first bool
 	b.throttledAt = b.now
 	silence := b.now - b.silentSince
 
-	cut := r.tokens > 0 && b.learnLocked(r, !first && b.suspects.atFault(previous, repeat))
+	cut := r.tokens > 0 && b.learnLocked(r)
 	announce := cut && (b.pause == 0 || !b.slowed)
 	b.slowed = b.slowed || cut
 	if silence >= b.options.Patience {
 		stalled = &StalledError{Bucket: b.options.Name, For: silence, Throttle: err}
-		b.stallLocked(stalled, first)
+		b.stallLocked(stalled, r.first)
 	}
 	b.dispatchLocked()
 	rate := b.reportedRateLocked()
@@ -162,14 +176,19 @@ func (b *Bucket) throttled(r receipt, previous time.Duration, repeat, first bool
 }
 
 // refund is for a bucket that is not blamed. The server may have charged its own,
-// but has room there if the blamed one really is the bottleneck.
-func (b *Bucket) refund(r receipt) {
+// but has room there if the blamed one really is the bottleneck. It returns the
+// share of the burst that is left.
+func (b *Bucket) refund(r receipt) float64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.refillLocked()
 	b.refundLocked(r)
 	b.learner.Skip(r.request())
 	b.dispatchLocked()
+	if b.quota.capacity == 0 {
+		return 1
+	}
+	return b.quota.level / b.quota.capacity
 }
 
 func (b *Bucket) refundLocked(r receipt) {
@@ -180,16 +199,17 @@ func (b *Bucket) refundLocked(r receipt) {
 }
 
 // learnLocked tells whether the refusal cut the pace.
-func (b *Bucket) learnLocked(r receipt, repeat bool) bool {
-	b.refundLocked(r)
+func (b *Bucket) learnLocked(r refusal) bool {
+	b.refundLocked(r.receipt)
+	atFault := !r.first && b.suspects.atFault(r.previous, r.repeat)
 	most := b.meter.rate()
 	guess := min(most, cmp.Or(b.options.Expected, most))
 	if b.limit.Rate > 0 {
-		most, guess = guess, learn.FirstGuess(guess, b.quota.level, b.quota.capacity)
+		most, guess = guess, learn.FirstGuess(guess, min(b.quota.level, r.othersLeft*b.quota.capacity), b.quota.capacity)
 	}
 	cut, rest := b.learner.Refused(learn.Refusal{
 		Request: r.request(),
-		Now:     b.now.Seconds(), Sent: b.sent, Repeat: repeat || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0,
+		Now:     b.now.Seconds(), Sent: b.sent, Repeat: atFault || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0,
 		Silence: (b.now - b.silentSince).Seconds(), RoundTrip: cmp.Or(b.roundTrip.Mean, b.now-r.at).Seconds(),
 	})
 	if cut {

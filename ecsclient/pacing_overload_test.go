@@ -85,7 +85,7 @@ func TestALaunchQuotaThatIsRefilledOnceASecond(t *testing.T) {
 				_, err := client.RunTask(t.Context(), fargate(int32(count)))
 				assert.NoError(t, err)
 			})
-			t.Log(took, w.ecs.Throttled(), buckets(client))
+			t.Log(took)
 			assert.Less(t, took, 22*time.Second, "the limit is 20 s")
 		})
 	}
