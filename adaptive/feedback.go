@@ -99,7 +99,7 @@ func (b *Bucket) admitted(r receipt, refusals int) {
 		b.coldSince = never
 	}
 	b.roundTrip.Observe(b.now - r.at)
-	b.suspects.admitted(b.now, refusals)
+	b.suspects.admitted(r.at, refusals)
 	if b.pause > 0 && r.cuts == b.learner.Cuts {
 		b.pause, b.pace.level = 0, max(b.pace.level, 0)
 	}
@@ -209,7 +209,7 @@ func (b *Bucket) learnLocked(r refusal) bool {
 	}
 	cut, rest := b.learner.Refused(learn.Refusal{
 		Request: r.request(),
-		Now:     b.now.Seconds(), Sent: b.sent, Repeat: atFault || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0,
+		Now:     b.now.Seconds(), Sent: b.sent, Repeat: atFault || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0 || r.before < 2*b.options.Expected,
 		Silence: (b.now - b.silentSince).Seconds(), RoundTrip: cmp.Or(b.roundTrip.Mean, b.now-r.at).Seconds(),
 	})
 	if cut {

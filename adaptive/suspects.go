@@ -8,15 +8,15 @@ const fewRefusals = 3
 // suspects decides whether a call that is refused again is at fault itself, or a
 // sign of a limit. What happens to the bucket's other calls tells.
 type suspects struct {
-	// When the server last admitted a call, and one that it had refused.
+	// When the latest admitted attempt left, and the latest that followed a throttle.
 	admittedAt, relentedAt time.Duration
 	cleared                int
 }
 
-// admitted records a call that got through after so many throttles in a row.
-func (s *suspects) admitted(now time.Duration, refusals int) {
-	if s.admittedAt = now; refusals > 0 {
-		s.relentedAt = now
+// admitted records an attempt that left at a time, after so many throttles in a row.
+func (s *suspects) admitted(at time.Duration, refusals int) {
+	if s.admittedAt = at; refusals > 0 {
+		s.relentedAt = at
 	}
 	if refusals > fewRefusals { // otherwise a crowd that came at once would teach nothing
 		s.cleared = fewRefusals

@@ -182,3 +182,9 @@ func sharedFolder(keys []string) string {
 	}
 	return folder
 }
+
+func (f *folders) inUse() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(f.limits, folderLimit.InUse)
+}

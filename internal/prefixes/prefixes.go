@@ -48,6 +48,9 @@ type s3Bucket struct {
 	traffic       Traffic
 }
 
+// InUse keeps the limits while calls wait for them.
+func (b *s3Bucket) InUse() bool { return b.reads.inUse() || b.writes.inUse() }
+
 // New takes s3client's KMSRates and KMSGroups.
 func New(service engine.Service, kmsRates map[string]float64, kmsGroups map[string]string) *Limits {
 	return &Limits{
