@@ -209,7 +209,7 @@ func (b *Bucket) learnLocked(r refusal) bool {
 	}
 	cut, rest := b.learner.Refused(learn.Refusal{
 		Request: r.request(),
-		Now:     b.now.Seconds(), Sent: b.sent, Repeat: atFault || !r.paced, Guess: guess, Most: most, Crowded: b.limit.Rate > 0 || r.before < 2*b.options.Expected,
+		Now:     b.now.Seconds(), Sent: b.sent, Repeat: atFault || !r.paced, Guess: guess, Most: most, Likely: b.limit.Rate > 0 || r.before < 2*b.options.Expected,
 		Silence: (b.now - b.silentSince).Seconds(), RoundTrip: cmp.Or(b.roundTrip.Mean, b.now-r.at).Seconds(),
 	})
 	if cut {

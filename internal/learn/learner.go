@@ -79,9 +79,9 @@ type Refusal struct {
 	Repeat bool
 
 	// A first estimate starts from Guess, and is at most Most, the rate of sending.
-	// Crowded means that others spend the burst too, so Guess is the likelier.
+	// A Likely guess follows from a published limit and the burst that was admitted.
 	Guess, Most float64
-	Crowded     bool
+	Likely      bool
 
 	// Silence is how long the server has admitted nothing.
 	Silence, RoundTrip float64
@@ -278,7 +278,7 @@ func (l *Learner) chooseMeasurement(r Refusal) {
 	switch {
 	case l.Pace == 0:
 		l.Guess, l.GuessSeconds, l.Most, l.Wall = r.Guess, 0, r.Most, false
-		if r.Crowded {
+		if r.Likely {
 			l.Most = min(r.Most, 1.5*r.Guess)
 		}
 	case seconds-(tokens+r.Tokens)/l.Estimate > second:
