@@ -53,7 +53,7 @@ local function hear(b, claim)
     local cut, position = lesson.cuts > b.cuts, served(b)
     store_lesson(b, lesson)
     if cut then b.paced = position - lesson.rest end
-    if lesson.rest > 0 then b.spent_to, b.granted = position, max(b.granted or 0, position) end
+    if lesson.rest > 0 or lesson.drain then b.spent_to, b.granted = position, max(b.granted or 0, position) end
     supply(b, lesson.to_limit, lesson.to_pace)
     if lesson.drain then b.filled = min(b.filled, position - b.rate * MARGIN) end
   end

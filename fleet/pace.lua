@@ -72,7 +72,7 @@ local function climb(b, tokens, seconds)
     b.walked = b.walked + tokens
     b.pace = b.estimate * (1 + RAMP_RISE * min(b.walked / b.plateau, 1))
   elseif b.paced - (b.probe and b.issued or min(b.issued, b.filled)) < tokens + b.pace / 10 then
-    b.pace = b.pace * 2 ^ min(seconds / (b.doubling or 1), 1)
+    b.pace = b.pace * min(2 ^ min(seconds / (b.doubling or 1), 1), LARGEST_STEP)
   end
 end
 

@@ -34,8 +34,8 @@ local CLOCK, CLOCK_IS_THE_STORES = time[1] .. string.format('%06d', tonumber(tim
 )
 
 func newScript(clock string) (script *redis.Script) {
-	constants := fmt.Sprintf("\nlocal MARGIN, CALM, COLD_AFTER, SAVED_SECONDS, RAMP_RISE = %v, %v, %v, %v, %v\n",
-		learn.Margin.Seconds(), learn.Calm.Seconds(), learn.ColdAfter.Seconds(), learn.SavedSeconds, learn.RampRise)
+	constants := fmt.Sprintf("\nlocal MARGIN, CALM, COLD_AFTER, SAVED_SECONDS, RAMP_RISE, LARGEST_STEP = %v, %v, %v, %v, %v, %v\n",
+		learn.Margin.Seconds(), learn.Calm.Seconds(), learn.ColdAfter.Seconds(), learn.SavedSeconds, learn.RampRise, learn.LargestStep)
 	// Redis names a script by its SHA-1, which protects nothing.
 	fips140.WithoutEnforcement(func() {
 		script = redis.NewScript(clock + constants + paceSource + bucketSource + exchangeSource)

@@ -84,6 +84,9 @@ func (s *State) lesson() *Lesson {
 		}
 		if cut, rest := l.Refused(s.evidence(r)); cut {
 			lesson.Rest, lesson.ToPace, lesson.Drain, lesson.Mark.Tokens = rest, 0, lesson.Drain || spent, r.Tokens
+			if spent && s.FrontLevel > 0 && l.BlameBurst(s.Limit) {
+				lesson.Rest = 0
+			}
 		}
 	}
 	if l.Curve != h.Curve {
@@ -119,7 +122,7 @@ func (s *State) evidence(r refusal) learn.Refusal {
 	}
 	return learn.Refusal{
 		Request: learn.Request{At: r.At, Before: r.Before, Tokens: r.Tokens, Cuts: r.Cuts},
-		Now:     s.Age, Sent: s.Homework.Sent, Repeat: r.Repeat || r.Unpaced, Guess: guess, Most: most,
+		Now:     s.Age, Sent: s.Homework.Sent, Repeat: r.Repeat || r.Unpaced, Guess: guess, Most: most, Crowded: !s.Probe,
 		Silence: silence, RoundTrip: r.RoundTrip,
 	}
 }

@@ -59,6 +59,7 @@ type queue struct {
 	unchecked       []*waiter // those whose deadline came before the store had told the next turn
 	newcomerRefused bool
 	serverTrip      waitqueue.RoundTrip
+	suspects        waitqueue.Suspects
 
 	states    [maxCosts]State // from the last reply
 	seen      time.Time

@@ -182,7 +182,7 @@ func (c *sharedCall) addWait(b *Bucket, waited time.Duration) {
 // admitted reports that the server did not throttle the attempt.
 func (c *sharedCall) admitted() {
 	if c.paid != nil {
-		c.paid.admitted(time.Since(c.sentAt))
+		c.paid.admitted(time.Since(c.sentAt), c.place.Refusals())
 	}
 	c.local.Admitted()
 	c.place.Admitted()

@@ -57,9 +57,9 @@ const (
 	rampRequests = 500
 
 	// Past the ramp the pace doubles in doublingSeconds, but by no more than
-	// largestStep for one request, or a slow pace would leap over the limit.
+	// LargestStep for one request, or a slow pace would leap over the limit.
 	doublingSeconds = 0.75
-	largestStep     = 1.25
+	LargestStep     = 1.25
 )
 
 // Request records when a request left. Times are seconds on the bucket's clock.
@@ -109,7 +109,7 @@ func (c *Curve) Climb(tokens, seconds float64) {
 		c.Pace = c.Estimate * (1 + RampRise*min(c.Walked/c.Ramp, 1))
 		return
 	}
-	c.Pace *= min(math.Exp2(seconds/c.Doubling), largestStep)
+	c.Pace *= min(math.Exp2(seconds/c.Doubling), LargestStep)
 }
 
 // Span counts what the server admits after a refusal.
