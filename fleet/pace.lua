@@ -65,13 +65,14 @@ local function count(b, tokens)
 end
 
 -- As learn.Curve.Climb. The pace rises only once the server has admitted something
--- since the cut, and past the ramp only while callers use it up.
+-- since the cut, and past the ramp only while callers use it up, which a process
+-- that sleeps past its turn does not.
 local function climb(b, tokens, seconds)
   if b.pace == 0 or b.refusing ~= NONE and b.refusing <= (b.cut_at or b.age) then return end
   if b.walked < b.plateau then
     b.walked = b.walked + tokens
     b.pace = b.estimate * (1 + RAMP_RISE * min(b.walked / b.plateau, 1))
-  elseif b.paced - (b.probe and b.issued or min(b.issued, b.filled)) < tokens + b.pace / 10 then
+  elseif b.paced - (b.probe and b.granted or min(b.granted, b.filled)) < b.pace / 10 then
     b.pace = b.pace * min(2 ^ min(seconds / (b.doubling or 1), 1), LARGEST_STEP)
   end
 end
