@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-
-	"github.com/evenkeel-go/evenkeel/internal/waitqueue"
 )
 
 const (
@@ -128,7 +126,7 @@ func (q *queue) request(f *pending) *Request {
 	// Grants in turn go to whoever is next when they arrive, so all are for one cost.
 	if next := q.nextLocked(f.start.Add(q.storeTrip)); next != nil && !r.Unpaced {
 		f.asked, f.each = true, next.Value.tokens
-		r.Haste, r.Background = q.hasteLocked(f.start, next), next.Priority() == waitqueue.Background
+		r.Haste, r.Background = q.hasteLocked(f.start, next), next.Value.background
 		next.Value.askedToPass, f.hasty = true, r.Haste != nil && r.Haste.Soon < q.turnLocked().Seconds()
 		// The call after a hasty one passes too. It may have the turn that those who are
 		// passed over get, and the next hasty one must not wait behind its ticket.

@@ -37,10 +37,9 @@ func (q *queue) refundLocked(tokens amounts, sign float64) {
 }
 
 // admitted rides on the next exchange, unless the store needs it sooner.
-func (q *queue) admitted(took time.Duration, refusals int) {
+func (q *queue) admitted(took time.Duration) {
 	q.tell(func(now time.Time) {
 		q.serverTrip.Observe(took)
-		q.suspects.Admitted(refusals)
 		for i := range q.buckets {
 			s := &q.states[i]
 			q.feedback[i].Admitted = true
@@ -65,7 +64,7 @@ func (q *queue) throttled(i int, r receipt, took time.Duration, first bool) {
 		if r.born != q.states[i].Born { // it counts as a throttle, and measures nothing
 			r = receipt{}
 		}
-		r.Repeat, r.RoundTrip = r.Repeat && q.suspects.AtFault(), cmp.Or(q.serverTrip.Mean, took).Seconds()
+		r.RoundTrip = cmp.Or(q.serverTrip.Mean, took).Seconds()
 		if line, err := json.Marshal(r.refusal); err == nil && len(q.feedback[i].Refusals) < maxRefusalBytes {
 			q.feedback[i].Refusals += string(line) + "\n"
 		}

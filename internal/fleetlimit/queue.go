@@ -20,6 +20,7 @@ type want struct {
 	holds  uint64 // the queue's count of holds before it joined
 	turn   chan outcome
 
+	background  bool // by the caller's word; a call that was refused twice yields only within its process
 	askedToPass bool
 }
 
@@ -59,7 +60,6 @@ type queue struct {
 	unchecked       []*waiter // those whose deadline came before the store had told the next turn
 	newcomerRefused bool
 	serverTrip      waitqueue.RoundTrip
-	suspects        waitqueue.Suspects
 
 	states    [maxCosts]State // from the last reply
 	seen      time.Time

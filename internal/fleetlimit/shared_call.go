@@ -42,7 +42,9 @@ func (c *sharedCall) wait(ctx context.Context, costs []Cost) error {
 		if err := ctx.Err(); err != nil {
 			return &adaptive.WaitError{Bucket: costs[0].Bucket.Name(), Err: err}
 		}
-		w := waitqueue.NewEntry(ctx, c.place, want{tokens: tokens, turn: make(chan outcome, 1)})
+		w := waitqueue.NewEntry(ctx, c.place, want{
+			tokens: tokens, turn: make(chan outcome, 1), background: waitqueue.PriorityOf(ctx) == waitqueue.Background,
+		})
 		outage, err := q.join(w)
 		c.place = w.Place
 		if err != nil {
@@ -182,7 +184,7 @@ func (c *sharedCall) addWait(b *Bucket, waited time.Duration) {
 // admitted reports that the server did not throttle the attempt.
 func (c *sharedCall) admitted() {
 	if c.paid != nil {
-		c.paid.admitted(time.Since(c.sentAt), c.place.Refusals())
+		c.paid.admitted(time.Since(c.sentAt))
 	}
 	c.local.Admitted()
 	c.place.Admitted()
