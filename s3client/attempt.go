@@ -95,7 +95,8 @@ func (a *attempt) add(req *request, wantsFresh bool, avoid []netip.Addr) {
 	if wantsFresh {
 		route.Via, route.Health, route.Avoid = fresh.NewConnection, connections.healthOf(a.signed.URL), avoid
 		if req.isHedge && a.class.trigger.Policy == hedging.Learned {
-			route.MayReuse, route.Linger = true, min(3*a.class.trigger.Median(), longestLinger)
+			route.MayReuse = a.hedges.sent == 0 // every open connection may be dead
+			route.Linger = min(3*a.class.trigger.Median(), longestLinger)
 		}
 	} else if route.Health = connections.knownHealth(a.signed.URL); route.Health != nil && route.Health.WantsDetour() {
 		route.Via = fresh.Detour

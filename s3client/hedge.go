@@ -13,7 +13,7 @@ const (
 	// A hedge or a repeat reuses the original's signature, which S3 accepts for 15 minutes.
 	signatureReuse = 5 * time.Minute
 
-	// longestQueue is how long a wait for a pooled connection is not slowness.
+	// longestQueue is how long a wait in a queue for connections is not slowness.
 	longestQueue = 2 * time.Second
 
 	// longestLinger bounds how long a hedge that has lost may take to leave its connection open.
@@ -46,11 +46,14 @@ func (a *attempt) hedgeDue(now time.Time) (start bool, askAgain time.Duration) {
 		return false, left
 	}
 	waited := now.Sub(previous.started)
-	if stage, _ := previous.route.Stage(); n == 1 && stage == fresh.Queued && waited < longestQueue {
+	stage, reached := previous.route.Stage()
+	if stage == fresh.Queued && waited < longestQueue {
 		return false, min(delay, longestQueue-waited)
 	}
-	if n == 1 || delay < longestQueue { // a short delay must not be used up by a hedge's handshake
+	if n == 1 {
 		waited = now.Sub(previous.since())
+	} else if stage > fresh.Queued && delay < longestQueue { // a short delay must not be used up in getting a connection
+		waited = now.Sub(reached)
 	}
 	if late := a.lateAfter(); n == 1 && (waited < late || a.addressIsSilent()) {
 		delay = late

@@ -125,6 +125,49 @@ func TestOnlyLearnedHedgesSkipAQueueOfHandshakes(t *testing.T) {
 	}
 }
 
+func TestSecondHedgeLeavesOpenConnectionsThatAreAllDead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := stormRig(t, hedging.Learned)
+		r.getJob(t, 3, 3, "k")
+		died := time.Now()
+		r.setPlan(healthy(sim.NewRand(2), 1, func(req sim.S3Request) bool { return !req.Conn.Opened.After(died) }))
+		assert.Less(t, r.getJob(t, 16, 16, "k").quantile(1), 400*time.Millisecond)
+	})
+}
+
+func TestLosingHedgeLeavesItsConnectionOpenOnlyIfItEndsSoon(t *testing.T) {
+	const latency = 20 * time.Millisecond
+	for name, tt := range map[string]struct {
+		hedge sim.S3Fault
+		size  int
+		left  int
+	}{
+		"prompt": {sim.S3Fault{Delay: latency}, kib, 1},
+		"large":  {sim.S3Fault{Delay: latency}, 200 * kib, 0},
+		"hangs":  {hang, kib, 0},
+		"stalls": {sim.S3Fault{Delay: latency, Reply: stallAt(1).Reply}, kib, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRigOn(t, sim.ServerOptions{Addresses: 4, PlainHTTP: true})
+			r.seed("k", tt.size)
+			r.setPlan(always(sim.S3Fault{Delay: latency}))
+			r.getJob(t, 1, 20, "k")
+			r.script(hang) // a first hedge finds the addresses
+			r.getJob(t, 1, 2, "k")
+			time.Sleep(6 * time.Second)
+
+			slow := r.stats().Delays[0].Delay + latency/2
+			requests := r.script(sim.S3Fault{Delay: slow}, tt.hedge)
+			assert.Equal(t, slow, r.getJob(t, 1, 1, "k").quantile(1), name)
+			require.Len(t, requests(), 2, name)
+			time.Sleep(4 * latency)
+			assert.Equal(t, 1+tt.left, r.server.OpenConns(), name)
+			time.Sleep(6 * time.Second)
+			assert.Equal(t, 1, r.server.OpenConns(), name)
+		})
+	}
+}
+
 func TestCallsGoOnWithTheConnectionsOfTheirHedges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := stormRig(t, hedging.Learned)

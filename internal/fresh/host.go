@@ -114,7 +114,7 @@ func (h *host) connectionFor(wanted context.Context, req *http.Request, route *R
 	if route.MayReuse && repeatable(req) {
 		open = &h.open
 	}
-	route.reach(Dialling, netip.Addr{})
+	route.reach(Queued, netip.Addr{})
 	if conn := h.handshakes.await(wanted, route, open); conn != nil {
 		return conn, nil
 	}
@@ -155,6 +155,7 @@ func (h *host) connect(req *http.Request, route *Route) (*connection, error) {
 		err  error
 	}
 	ctx := context.WithValue(req.Context(), requestKey{}, req)
+	route.reach(Dialling, netip.Addr{})
 	result := make(chan dialled)
 	go func() {
 		conn, err := h.single.NewClientConn(ctx, h.url.Scheme, h.address)
