@@ -140,7 +140,10 @@ func TestARepeatedExchangeChangesNothing(t *testing.T) {
 		w.setLatency(0)
 		w.server.SetRate(10)
 		var refunds, lessons int
+		abandoned, abandon := context.WithCancel(t.Context())
 		p := w.memberThrough(func(ctx context.Context, r *fleetlimit.Request, next fleetlimit.Exchange) (*fleetlimit.Reply, error) {
+			abandon()
+			time.Sleep(time.Millisecond)
 			first, err := next(ctx, r)
 			require.NoError(t, err)
 			before := w.value(readsKey)
@@ -157,6 +160,8 @@ func TestARepeatedExchangeChangesNothing(t *testing.T) {
 			}
 			return second, nil
 		})
+		require.ErrorIs(t, take(abandoned, p.reads, 50), context.Canceled)
+		time.Sleep(10 * time.Millisecond)
 		for range 3 {
 			_, stop := p.busy(8)
 			time.Sleep(2010 * time.Millisecond)
