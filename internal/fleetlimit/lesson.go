@@ -123,6 +123,7 @@ func (s *State) evidence(r refusal) learn.Refusal {
 	return learn.Refusal{
 		Request: learn.Request{At: r.At, Before: r.Before, Tokens: r.Tokens, Cuts: r.Cuts},
 		Now:     s.Age, Sent: s.Homework.Sent, Repeat: r.Repeat || r.Unpaced, Guess: guess, Most: most,
+		Likely:  !s.Probe || r.Before < 2*s.Limit,
 		Silence: silence, RoundTrip: r.RoundTrip,
 	}
 }
