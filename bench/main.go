@@ -20,7 +20,7 @@ type options struct {
 	scenarios, contestants *regexp.Regexp
 	rounds                 int
 	scale                  float64
-	out, valkey            string
+	out, valkey, trials    string
 	sweep, list, replace   bool
 }
 
@@ -43,6 +43,9 @@ func bench(ctx context.Context, args []string, stdout, progress io.Writer) error
 	o, err := parseFlags(args, progress)
 	if err != nil {
 		return err
+	}
+	if o.trials != "" {
+		return plotTrials(o.trials, o.out)
 	}
 	chosen, err := o.choose()
 	if err != nil {
@@ -80,6 +83,7 @@ func parseFlags(args []string, usage io.Writer) (options, error) {
 	flags.Float64Var(&o.scale, "scale", 1, "multiplies the length of every job; below 1 is for smoke tests")
 	flags.StringVar(&o.out, "out", "", "add the results to this `folder`, with Markdown and plots")
 	flags.StringVar(&o.valkey, "valkey", "valkey-server", "the `path` of valkey-server")
+	flags.StringVar(&o.trials, "trials", "", "only plot this `file` of the trials' results, as generated.png in -out")
 	flags.BoolVar(&o.sweep, "sweep", false, "run the sweep over handshakes and kinds of slowness instead")
 	flags.BoolVar(&o.list, "list", false, "list the scenarios and their contestants")
 	flags.BoolVar(&o.replace, "replace", false, "drop what -out holds for the chosen scenarios and contestants")

@@ -2,16 +2,14 @@ package evenkeeltest
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
-	"reflect"
 	"strings"
 
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
-	"github.com/aws/smithy-go/middleware"
 
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 	"github.com/evenkeel-go/evenkeel/internal/sim"
 )
 
@@ -66,37 +64,9 @@ func serve(h http.Handler, r *http.Request) (*http.Response, error) {
 
 // s3Object reads a request of either style, virtual-hosted or path.
 func (r *request) s3Object() (bucket, key string) {
-	bucket, path := s3BucketOf(r.Context()), r.URL.Path
+	bucket, path := sdkshim.S3BucketOf(r.Context()), r.URL.Path
 	if _, rest, found := strings.Cut(path+"/", "/"+bucket+"/"); found && !strings.HasPrefix(r.URL.Host, bucket+".") {
 		path = "/" + strings.TrimSuffix(rest, "/")
 	}
 	return bucket, strings.TrimPrefix(path, "/")
-}
-
-// s3BucketOf returns the S3 bucket that a call names. With a custom endpoint a URL
-// does not show which style it is in, and the SDK keeps the name under a private
-// key. The tests of both styles pin this.
-func s3BucketOf(ctx context.Context) string {
-	spy := &valueSpy{Context: ctx}
-	middleware.GetStackValue(spy, spy)
-	for entry := reflect.ValueOf(spy.found); entry.Kind() == reflect.Pointer && !entry.IsNil(); {
-		fields := entry.Elem()
-		key, value := fields.FieldByName("key"), fields.FieldByName("value")
-		if key.Kind() == reflect.Interface && value.Kind() == reflect.Interface && key.Elem().Type().Name() == "bucketKey" {
-			return value.Elem().String()
-		}
-		entry = fields.FieldByName("parent")
-	}
-	return ""
-}
-
-// valueSpy remembers the last value that was looked up in it.
-type valueSpy struct {
-	context.Context
-	found any
-}
-
-func (s *valueSpy) Value(key any) any {
-	s.found = s.Context.Value(key)
-	return s.found
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strconv"
 	"sync"
@@ -16,19 +17,32 @@ import (
 	"github.com/evenkeel-go/evenkeel/examples/internal/progress"
 )
 
-const callers = 32
+const callers, watchers = 32, 500
 
 func (w *world) listTasks(ctx context.Context) result {
 	client := ecs.NewFromConfig(w.config, func(o *ecs.Options) { o.HTTPClient = w.ecs })
-	return w.measure(w.services, func(i int) error {
+	return w.measure(w.services, callers, func(i int) error {
 		_, err := client.ListTasks(ctx, &ecs.ListTasksInput{ServiceName: aws.String("service-" + strconv.Itoa(i))})
+		return err
+	})
+}
+
+// describeTasks runs in another region, so that it starts with a full quota.
+func (w *world) describeTasks(ctx context.Context) result {
+	client := ecs.NewFromConfig(w.config, func(o *ecs.Options) { o.HTTPClient, o.Region = w.ecs, "eu-west-1" })
+	return w.measure(w.tasks, watchers, func(i int) error {
+		task := "task-" + strconv.Itoa(i)
+		out, err := client.DescribeTasks(ctx, &ecs.DescribeTasksInput{Tasks: []string{task}})
+		if err == nil && (len(out.Tasks) != 1 || path.Base(aws.ToString(out.Tasks[0].TaskArn)) != task) {
+			return fmt.Errorf("the answer is not about %s alone", task)
+		}
 		return err
 	})
 }
 
 func (w *world) readObjects(ctx context.Context) result {
 	client := s3.NewFromConfig(w.config, func(o *s3.Options) { o.UsePathStyle = true })
-	return w.measure(w.objects, func(i int) error {
+	return w.measure(w.objects, callers, func(i int) error {
 		out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: aws.String(bucket), Key: aws.String(objectKey(i))})
 		if err != nil {
 			return err
@@ -50,7 +64,7 @@ func (r result) percentile(p int) time.Duration {
 	return r.latencies[(len(r.latencies)*p+99)/100-1]
 }
 
-func (w *world) measure(calls int, call func(i int) error) result {
+func (w *world) measure(calls, callers int, call func(i int) error) result {
 	bar := progress.Start(w.out, fmt.Sprintf("  %-9s", w.name), int64(calls), progress.Count)
 	defer bar.Stop()
 

@@ -1,4 +1,4 @@
-// Command demo runs an ECS job and an S3 job against a simulator on loopback, with
+// Command demo runs two ECS jobs and an S3 job against a simulator on loopback, with
 // the plain SDK and with Evenkeel, and prints what it measured. It needs no AWS
 // account, and reads no credentials.
 package main
@@ -20,7 +20,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "demo takes no arguments. It compares the plain SDK with Evenkeel on a simulator.")
 		os.Exit(2)
 	}
-	full := scenario{services: 300, objects: 4000, straggle: 3 * time.Second, addresses: 4}
+	full := scenario{services: 300, tasks: 10_000, objects: 4000, straggle: 3 * time.Second, addresses: 4}
 	if err := run(context.Background(), full, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
 		os.Exit(1)
@@ -46,11 +46,14 @@ func run(ctx context.Context, s scenario, out io.Writer) error {
 	}
 
 	say := func(format string, args ...any) { _, _ = fmt.Fprintf(out, format+"\n", args...) }
-	say("Two jobs run against a simulator on this machine, each from %d goroutines:", callers)
+	say("Three jobs run against a simulator on this machine:")
 	say("first with the plain SDK, then after evenkeel.Install(&cfg).")
 
-	say("\nECS: list the tasks of %d services, under AWS's default quota.", s.services)
+	say("\nECS: list the tasks of %d services from %d goroutines, under AWS's default quota.", s.services, callers)
 	plainECS, keeledECS := plain.listTasks(ctx), keeled.listTasks(ctx)
+
+	say("\nECS: describe %d tasks, one in each call, from %d goroutines.", s.tasks, watchers)
+	plainReads, keeledReads := plain.describeTasks(ctx), keeled.describeTasks(ctx)
 
 	say("\nS3: read %d objects. A request takes about %v, but %v%% take %v more.", s.objects, medianLatency, 100*stragglerShare, s.straggle)
 	if len(keeled.server.Addresses()) == 1 {
@@ -65,8 +68,12 @@ func run(ctx context.Context, s scenario, out io.Writer) error {
 	row("", plain.name, keeled.name)
 	row("ECS calls that succeeded", plainECS.succeeded, keeledECS.succeeded)
 	row("    calls that failed", plainECS.failed, keeledECS.failed)
-	row("    requests throttled", plain.ecs.Counts().Throttles, keeled.ecs.Counts().Throttles)
+	row("    requests throttled", plain.ecs.Counts("ListTasks").Throttles, keeled.ecs.Counts("ListTasks").Throttles)
 	row("    whole job", roughly(plainECS.elapsed), roughly(keeledECS.elapsed))
+	row("ECS tasks described", plainReads.succeeded, keeledReads.succeeded)
+	row("    calls that failed", plainReads.failed, keeledReads.failed)
+	row("    requests sent", plain.ecs.Counts("DescribeTasks").Requests, keeled.ecs.Counts("DescribeTasks").Requests)
+	row("    whole job", roughly(plainReads.elapsed), roughly(keeledReads.elapsed))
 	row("S3  reads that failed", plainS3.failed, keeledS3.failed)
 	row("    median read", roughly(plainS3.percentile(50)), roughly(keeledS3.percentile(50)))
 	row("    99th percentile", roughly(plainS3.percentile(99)), roughly(keeledS3.percentile(99)))
@@ -76,13 +83,14 @@ func run(ctx context.Context, s scenario, out io.Writer) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	say("\nThe ECS quota cannot admit all %d calls in less than %v.", s.services, roughly(keeled.shortestECSJob()))
+	say("\nThe ECS quota cannot admit %d listings in less than %v, nor a request for each", s.services, roughly(shortestJob(s.services)))
+	say("of %d tasks in less than %v. Evenkeel merges the reads that wait.", s.tasks, roughly(shortestJob(s.tasks)))
 	say("Until Evenkeel has timed a few reads, it hedges after AWS's documented 2s.")
 
 	if _, err := fmt.Fprintf(out, "\nfmt.Print(keel.Report()):\n\n%v", keel.Report()); err != nil {
 		return err
 	}
-	return errors.Join(keeledECS.firstFailure, keeledS3.firstFailure)
+	return errors.Join(keeledECS.firstFailure, keeledReads.firstFailure, keeledS3.firstFailure)
 }
 
 func roughly(d time.Duration) time.Duration {

@@ -24,15 +24,17 @@ func TestDemoRunsWhateverTheEnvironmentSays(t *testing.T) {
 	}
 
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), scenario{services: 40, objects: 400, straggle: 700 * time.Millisecond, addresses: 1}, &out))
+	require.NoError(t, run(t.Context(), scenario{services: 40, tasks: 300, objects: 400, straggle: 700 * time.Millisecond, addresses: 1}, &out))
 
 	for _, want := range []string{
 		`one loopback address`,
 		`Evenkeel +400 of 400`,
 		`on the simulator and not on AWS`,
 		`ECS calls that succeeded +40 +40\n`,
+		`ECS tasks described +\d+ +300\n`,
+		`requests sent +\d+ +1\d\d\n`,
 		`S3  reads that failed +0 +0\n`,
-		`cluster resource read +40 +0 `,
+		`cluster resource read +40 +40 +0 `,
 		`S3: 400 calls\. Hedges \(learned\): [1-9]`,
 	} {
 		assert.Regexp(t, want, out.String())

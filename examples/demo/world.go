@@ -21,14 +21,14 @@ const (
 	handshake      = 5 * time.Millisecond
 	stragglerShare = 0.02
 
-	// The documented quota of ListTasks.
+	// The documented quota of ListTasks and DescribeTasks.
 	listBurst, listRate = 100, 20
 )
 
 type scenario struct {
-	services, objects int
-	straggle          time.Duration
-	addresses         int
+	services, tasks, objects int
+	straggle                 time.Duration
+	addresses                int
 }
 
 // world is a simulated AWS. Each side gets its own, with full quotas and the
@@ -48,7 +48,8 @@ type world struct {
 func newWorld(name string, s scenario, out io.Writer) (*world, error) {
 	w := &world{scenario: s, name: name, out: out}
 	var err error
-	if w.ecs, err = evenkeeltest.Wrap(nil, func(o *evenkeeltest.Options) { o.Latency = medianLatency }); err != nil {
+	tasks := sim.HandlerConfig(sim.Reads{}).HTTPClient
+	if w.ecs, err = evenkeeltest.Wrap(tasks, func(o *evenkeeltest.Options) { o.Latency = medianLatency }); err != nil {
 		return nil, err
 	}
 	latencies, stragglers := sim.NewRand(1), sim.NewRand(2)
@@ -74,6 +75,7 @@ func newWorld(name string, s scenario, out io.Writer) (*world, error) {
 
 func objectKey(i int) string { return "input/" + strconv.Itoa(i) }
 
-func (w *world) shortestECSJob() time.Duration {
-	return sim.NewBucket(listBurst, listRate).MinTime(w.services)
+// shortestJob is the least time in which the quota admits so many requests.
+func shortestJob(requests int) time.Duration {
+	return sim.NewBucket(listBurst, listRate).MinTime(requests)
 }
