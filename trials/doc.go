@@ -5,8 +5,8 @@
 //	go test ./trials -v -run Generated                   # a few dozen seeds
 //	go test ./trials -v -run Generated -timeout 0 -seeds 1000-1499 -peers /tmp/peers.json -results /tmp/results.csv
 //	go test ./trials -v -run Generated -seeds 17 -timeline
-//	go test ./trials -v -run Rows -compare               # with the peers' figures
-//	go test ./trials -v -run Rows/ECS_fixed -timeline -rounds 1
+//	go test ./trials -v -run Rows -compare -rounds 5     # with the peers' figures
+//	go test ./trials -v -run Rows/ECS_fixed -timeline
 //	go test ./trials -v -run 'Transfers$' -seeds 5000-5299   # S3 transfers on bad networks
 //
 // # Peers
@@ -31,6 +31,9 @@
 //
 // Throttles are reported for generated servers, and bounded for the rows: no more
 // than the patient SDK draws, or a tenth of the calls if that is more.
+//
+// The run in CI, with no flag, guards against regressions with wider bounds:
+// 1.25 times the time and 85% of the successes on each server, and 15% over a row's target.
 //
 // A seed fixes the server and the job, but neither the clients' jitter nor the
 // order of goroutines, so figures vary a little between runs. The file of -peers

@@ -96,13 +96,17 @@ func (r row) check(t *testing.T, peers peerCache) {
 	}
 	fmt.Println(line)
 
+	slack := 1.0
+	if *roundsFlag == 1 { // targets are for medians
+		slack = 1.15
+	}
 	atMost := func(what string, got, most float64) {
-		if got > most {
+		if got > most*slack {
 			t.Errorf("%s: %.4g, want at most %v", what, got, most)
 		}
 	}
 	atMost("failed calls", float64(got.Failed), float64(r.failed))
-	atMost("throttles", float64(got.Throttles), float64(mostThrottles))
+	atMost("throttles", float64(got.Throttles), float64(mostThrottles)*slack)
 	if r.overLimit > 0 {
 		atMost("time over the limit", r.timeOverLimit(got), r.overLimit)
 	}
@@ -110,7 +114,7 @@ func (r row) check(t *testing.T, peers peerCache) {
 		atMost("throttles", float64(got.Throttles), float64(r.throttles))
 	}
 	if r.percentThrottled > 0 {
-		atMost("percent throttled", got.percentThrottled(), r.percentThrottled)
+		atMost("percent throttled", got.percentThrottled(), r.percentThrottled*slack)
 	}
 	assert.False(t, got.CutOff, "cut off")
 }

@@ -137,9 +137,7 @@ func compareTransfers(t *testing.T, s transfers, seed uint64) transferResult {
 }
 
 func TestTransfers(t *testing.T) {
-	if testing.Short() {
-		t.Skip("a large simulation")
-	}
+	skipIfShort(t)
 	seeds, err := parseSeeds(cmp.Or(*seedsFlag, "0-5"))
 	require.NoError(t, err)
 	results := make([]transferResult, len(seeds))
