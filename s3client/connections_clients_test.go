@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/feature/s3/manager" //nolint:staticcheck // deprecated, and still widely used
+	"github.com/aws/aws-sdk-go-v2/feature/s3/manager"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/stretchr/testify/assert"
@@ -25,7 +25,7 @@ func TestSmallUploadsOfBothManagersGetFreshConnections(t *testing.T) {
 	b, key, data := aws.String(bucket), aws.String("k"), randomBytes(400*kib)
 	for name, upload := range map[string]func(*testing.T, *s3.Client) (location string){
 		"manager": func(t *testing.T, client *s3.Client) string {
-			out, err := manager.NewUploader(client).Upload(t.Context(), &s3.PutObjectInput{Bucket: b, Key: key, Body: bytes.NewReader(data)}) //nolint:staticcheck // as above
+			out, err := manager.NewUploader(client).Upload(t.Context(), &s3.PutObjectInput{Bucket: b, Key: key, Body: bytes.NewReader(data)}) //nolint:staticcheck // deprecated, and still widely used
 			require.NoError(t, err)
 			return out.Location
 		},

@@ -23,7 +23,7 @@ type refusal struct {
 }
 
 func refusalOf(err error) (r refusal) {
-	if response := engine.ResponseOf(err); response != nil {
+	if response := engine.ResponseOf(err); response != nil { //nolint:bodyclose // the SDK has closed it
 		r.status = response.StatusCode
 	}
 	if api, ok := errors.AsType[smithy.APIError](err); ok {

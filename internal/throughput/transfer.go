@@ -19,8 +19,10 @@ const (
 )
 
 const (
-	// AWS's guidance speaks of requests under SmallBytes and over LargeBytes.
+	// SmallBytes is the size under which AWS's guidance goes by time.
 	SmallBytes = 512 << 10
+
+	// LargeBytes is the size over which it goes by throughput.
 	LargeBytes = 128_000_000
 
 	// SurelyStalled is the silence that counts as a stall whatever the hedge budget says.
