@@ -53,7 +53,7 @@ type history struct {
 	silence        time.Duration // before all cuts together
 }
 
-func (*call) ID() string { return "evenkeel.S3" }
+func (*call) ID() string { return engine.PolicyID }
 
 // Begin implements engine.Policy.
 func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (bool, error) {

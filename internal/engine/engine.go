@@ -192,6 +192,7 @@ type Client struct {
 	// Reporter gives the report that [ReportOf] finds.
 	Reporter func() report.Report
 
+	newStep     func(*Client) *Step
 	credentials *aws.CredentialsProvider
 	signedBy    sdkshim.CredentialsReader
 	retryer     *retryer
@@ -201,7 +202,7 @@ type Client struct {
 // Install wraps the client's retryer, and gives each of its calls the step that
 // newStep returns. It replaces any earlier installation.
 func (s Service) Install(h sdkshim.Hooks, newStep func(*Client) *Step) *Client {
-	c := &Client{Service: s, Reporter: s.Report, credentials: h.Credentials}
+	c := &Client{Service: s, Reporter: s.Report, newStep: newStep, credentials: h.Credentials}
 	c.Metrics = sync.OnceValue(func() *Metrics {
 		return s.NewMetrics(cmp.Or[metrics.MeterProvider](s.Settings.MeterProvider, *h.MeterProvider))
 	})
@@ -220,11 +221,15 @@ func (s Service) Install(h sdkshim.Hooks, newStep func(*Client) *Step) *Client {
 		if c.table != nil && c.table.IsUnpaced(stack.ID()) && sdkshim.RetriesWith(stack, c.retryer) {
 			return stack.Initialize.Add(&stockRetries{stack, c.retryer.inner}, middleware.After)
 		}
-		step := newStep(c)
-		step.client, step.stack = c, stack
-		return stack.Initialize.Add(step, middleware.After)
+		return stack.Initialize.Add(c.stepFor(stack), middleware.After)
 	})
 	return c
+}
+
+func (c *Client) stepFor(stack *middleware.Stack) *Step {
+	step := c.newStep(c)
+	step.client, step.stack = c, stack
+	return step
 }
 
 // uninstall undoes an earlier installation. A step that does nothing keeps its

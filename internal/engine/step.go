@@ -20,6 +20,9 @@ import (
 const (
 	stepID = "evenkeel.Pace"
 
+	// PolicyID names every step that a [Policy] or a [Sender] adds to the stack.
+	PolicyID = "evenkeel.Policy"
+
 	// RetryID is the SDK's retry loop, the only anchor that Evenkeel relies on.
 	RetryID = "Retry"
 
@@ -132,6 +135,9 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 	if _, sends := s.stack.Finalize.Get(RetryID); !sends { // presigning
 		return next.HandleInitialize(ctx, in)
 	}
+	if s.operation != nil {
+		return s.successor().HandleInitialize(ctx, in, next)
+	}
 	s.call.Tally = s.client.NewTally(s.stack.ID())
 	s.operation = s.call.Tally.op
 	paced, err := s.Policy.Begin(ctx, s.stack, in.Parameters)
@@ -153,6 +159,15 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 	err = s.Explain(ctx, err)
 	s.call.End(err)
 	return out, metadata, err
+}
+
+// successor is for middleware above that runs the stack again, perhaps with another
+// input. That is a new call, and must not pass through the steps of the last.
+func (s *Step) successor() *Step {
+	_, _ = s.stack.Finalize.Remove(stepID) // these fail if there is no such step
+	_, _ = s.stack.Finalize.Remove(PolicyID)
+	_, _ = s.stack.Deserialize.Remove(PolicyID)
+	return s.client.stepFor(s.stack)
 }
 
 // Explain turns the retry loop's error into the caller's.

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	stepID = "evenkeel.Merge"
-
 	// A call goes alone once it has missed this many batches.
 	maxMisses = 2
 
@@ -173,7 +171,7 @@ func (c *Call) descend(ctx context.Context, t *trip, req *smithyhttp.Request, ne
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
 	defer t.seat.leave()
-	if _, added := c.stack.Deserialize.Get(stepID); !added {
+	if _, added := c.stack.Deserialize.Get(engine.PolicyID); !added {
 		if err := c.stack.Deserialize.Add(c, middleware.After); err != nil {
 			return out, metadata, err
 		}
@@ -212,7 +210,7 @@ func (c *Call) prepareToRepeat(ctx context.Context, s *seat, result *tripResult)
 }
 
 // ID implements [middleware.DeserializeMiddleware].
-func (*Call) ID() string { return stepID }
+func (*Call) ID() string { return engine.PolicyID }
 
 // HandleDeserialize implements [middleware.DeserializeMiddleware].
 func (c *Call) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
