@@ -1,6 +1,7 @@
 package ecsclient_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
+	"github.com/aws/smithy-go/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -196,6 +198,18 @@ func TestFamilyCollisions(t *testing.T) {
 		}
 		callers.Wait()
 		assert.Zero(t, buckets(client)["task definition modify"].Throttles)
+	})
+	simulate(t, "are risked once a registration hangs", func(t *testing.T, w *world) {
+		client := paced(t, w.ecs)
+		go func() {
+			_, _ = client.RegisterTaskDefinition(t.Context(), &ecs.RegisterTaskDefinitionInput{
+				Family: new("busy"), ContainerDefinitions: []types.ContainerDefinition{},
+			}, beforeSigning(func(ctx context.Context, _ *middleware.FinalizeInput) { <-ctx.Done() }))
+		}()
+		time.Sleep(time.Second)
+		start := time.Now()
+		require.NoError(t, register(t, client, "busy"))
+		assert.Less(t, time.Since(start), 10*time.Second)
 	})
 	simulate(t, "are retried up to a bound", func(t *testing.T, w *world) {
 		attempts := w.failingAlways("RegisterTaskDefinition", "ClientException",
