@@ -55,6 +55,39 @@ func TestAProvidersAccountIsRemembered(t *testing.T) {
 	})
 }
 
+func TestCallsDoNotQueueBehindAProviderInTrouble(t *testing.T) {
+	clientOf := func(t *testing.T, provider aws.CredentialsProviderFunc) *ecs.Client {
+		cfg := newJob(t).cfg
+		cfg.Credentials = provider
+		return ecs.NewFromConfig(cfg)
+	}
+	simulate(t, "that fails slowly", func(t *testing.T) {
+		client := clientOf(t, func(context.Context) (aws.Credentials, error) {
+			time.Sleep(time.Second)
+			return aws.Credentials{}, assert.AnError
+		})
+		took := together(t, 50, func(int) error {
+			assert.ErrorIs(t, listTasks(t.Context(), client), assert.AnError)
+			return nil
+		})
+		assert.Less(t, took, 4*time.Second)
+	})
+	simulate(t, "that hangs once", func(t *testing.T) {
+		var hung atomic.Bool
+		client := clientOf(t, func(context.Context) (aws.Credentials, error) {
+			if !hung.Swap(true) {
+				<-t.Context().Done()
+			}
+			return role(1), nil
+		})
+		go func() { _ = listTasks(t.Context(), client) }()
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		assert.NoError(t, listTasks(ctx, client))
+	})
+}
+
 func TestAProviderOfSeveralAccountsIsAskedEachTime(t *testing.T) {
 	type tenant struct{}
 	synctest.Test(t, func(t *testing.T) {

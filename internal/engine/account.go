@@ -5,6 +5,7 @@ import (
 	"context"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -16,11 +17,15 @@ import (
 // maxSigners bounds the credential providers whose account is remembered.
 const maxSigners = 1000
 
+// sharedQuestionWait is how long a call waits for another's question, which may hang.
+const sharedQuestionWait = time.Second
+
 // signer remembers the account of a provider that does not cache, and may be
 // slow or charge for every question.
 type signer struct {
-	asking chan struct{} // a lock whose wait can be cancelled
-	known  atomic.Pointer[signerAnswer]
+	asked    atomic.Bool
+	answered chan struct{} // closed when the first question is over
+	known    atomic.Pointer[signerAnswer]
 }
 
 type signerAnswer struct {
@@ -42,7 +47,7 @@ func (s *Step) Account(ctx context.Context) (account string) {
 	case *aws.CredentialsCache:
 		account = cachedAccount(ctx, provider)
 	default:
-		s.signer = c.signers.Get(sdkshim.IdentityOf(provider), func() *signer { return &signer{asking: make(chan struct{}, 1)} })
+		s.signer = c.signers.Get(sdkshim.IdentityOf(provider), func() *signer { return &signer{answered: make(chan struct{})} })
 		account = s.signer.account(ctx, provider)
 	}
 	if account = cmp.Or(account, c.Settings.AccountID); account == "" && c.Settings.Fleet != nil && ctx.Err() == nil {
@@ -52,16 +57,19 @@ func (s *Step) Account(ctx context.Context) (account string) {
 }
 
 func (s *signer) account(ctx context.Context, provider aws.CredentialsProvider) string {
-	known := s.known.Load()
-	if known == nil { // the first callers share one question
-		select {
-		case s.asking <- struct{}{}:
-			defer func() { <-s.asking }()
-		case <-ctx.Done():
-			return ""
+	if s.known.Load() == nil { // the first callers share one question
+		if !s.asked.Swap(true) {
+			defer close(s.answered)
+		} else {
+			select {
+			case <-s.answered:
+			case <-time.After(sharedQuestionWait):
+			case <-ctx.Done():
+				return ""
+			}
 		}
-		known = s.known.Load()
 	}
+	known := s.known.Load()
 	if known != nil && !known.stale && !known.varies {
 		return known.account
 	}
