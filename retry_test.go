@@ -171,3 +171,17 @@ func TestACredentialProvidersThrottleSlowsNoBucket(t *testing.T) {
 		assert.Zero(t, j.bucket(t, "cluster resource read").Throttles)
 	})
 }
+
+func TestARefreshThatRanOutOfPatienceIsNotRetried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j := newJob(t)
+		j.cfg.Credentials = aws.NewCredentialsCache(aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			time.Sleep(5 * time.Minute)
+			stalled := &adaptive.StalledError{Throttle: &smithy.GenericAPIError{Code: "Throttling"}}
+			return aws.Credentials{}, &smithy.OperationError{ServiceID: "STS", Err: stalled}
+		}))
+		start := time.Now()
+		assert.ErrorAs(t, listTasks(t.Context(), ecs.NewFromConfig(j.cfg)), new(*adaptive.StalledError))
+		assert.LessOrEqual(t, time.Since(start), 10*time.Minute, "one refresh to learn the account, and one to sign")
+	})
+}

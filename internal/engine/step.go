@@ -260,6 +260,9 @@ func (s *Step) learn(ctx context.Context, result any, err error) (verdict Verdic
 	// This call's own OperationError is added above the stack, so this one is
 	// from another service, such as the STS call that fetches credentials.
 	if _, nested := errors.AsType[*smithy.OperationError](err); nested {
+		if _, gaveUp := errors.AsType[*adaptive.StalledError](err); gaveUp { // each retry would wait as long again
+			return Verdict{Final: err}, nil
+		}
 		return Verdict{}, nil
 	}
 	if verdict = s.Policy.Judge(result, err); verdict.Throttle != nil {
