@@ -158,3 +158,27 @@ func TestProbeHoldsNothingBackUntilAThrottleNorAfterACalm(t *testing.T) {
 		}
 	})
 }
+
+func TestCallsThatPassTheLearnedPaceStarveNoOther(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		p := w.member()
+		w.refuse(20, p)
+		w.setLatency(20 * time.Millisecond)
+		var flood sync.WaitGroup
+		defer flood.Wait()
+		flood.Go(func() {
+			for range 500 {
+				flood.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+					defer cancel()
+					_ = take(ctx, p.reads, 1)
+				})
+				time.Sleep(10 * time.Millisecond)
+			}
+		})
+		time.Sleep(time.Second)
+		start := time.Now()
+		require.NoError(t, take(adaptive.Urgent(t.Context()), p.reads, 1))
+		assert.Less(t, time.Since(start), time.Second)
+	})
+}

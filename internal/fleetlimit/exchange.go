@@ -118,8 +118,11 @@ func (q *queue) request(f *pending) *Request {
 	f.newcomerRefused = q.newcomerRefused
 	q.feedback, q.urgent, q.newcomerRefused = [maxCosts]Feedback{}, false, false
 
-	hurried := slices.DeleteFunc(q.hurried, func(w *waiter) bool { return !w.Queued() })
-	f.hurried, q.hurried = hurried[:min(len(hurried), maxBatch)], nil
+	// At most every other exchange is out of turn, or a stream of deadlines would starve the rest.
+	q.hurried = slices.DeleteFunc(q.hurried, func(w *waiter) bool { return !w.Queued() })
+	if q.wasOutOfTurn = !q.wasOutOfTurn && len(q.hurried) > 0; q.wasOutOfTurn {
+		f.hurried, q.hurried = q.hurried[:min(len(q.hurried), maxBatch)], nil
+	}
 	for _, w := range f.hurried {
 		r.Wants, r.Unpaced = append(r.Wants, w.Value.tokens[:len(q.buckets)]), true
 	}

@@ -57,6 +57,7 @@ type queue struct {
 	urgent   bool // there is feedback that should not wait for the next turn
 
 	hurried         []*waiter // those who should pass the learned pace
+	wasOutOfTurn    bool      // the latest exchange asked for those
 	unchecked       []*waiter // those whose deadline came before the store had told the next turn
 	newcomerRefused bool
 	serverTrip      waitqueue.RoundTrip
