@@ -67,7 +67,9 @@ func (a *attempt) run() reply {
 	a.add(&a.original, c.history.needsFresh, c.history.avoid)
 	c.limits.Traffic.Begin()
 	a.class.pool.begin()
-	r, winner, release := race.Run(a.ctx, a.firstCheck(), race.MostRequests, a)
+	check := a.firstCheck()
+	a.hedges.checkAt = a.original.started.Add(check)
+	r, winner, release := race.Run(a.ctx, check, race.MostRequests, a)
 	status := r.status()
 	c.limits.Traffic.End(status > 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests)
 
@@ -118,8 +120,12 @@ func (a *attempt) firstCheck() time.Duration {
 // Due implements race.Contest.
 func (a *attempt) Due(int) (start bool, askAgain time.Duration) {
 	now := time.Now()
+	defer func() { a.hedges.checkAt = now.Add(askAgain) }()
 	if start, askAgain = a.stallDue(now); start || !a.hedges.wanted {
 		return start, askAgain
+	}
+	if pause := a.catchUp(now); pause > 0 {
+		return false, min(askAgain, pause)
 	}
 	start, nextHedge := a.hedgeDue(now)
 	return start, min(askAgain, cmp.Or(nextHedge, askAgain))
