@@ -14,6 +14,9 @@ import (
 )
 
 func TestHedgeBudgetBoundsTheHedges(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	const calls, reserve = 1000, 10
 	for _, share := range []float64{0.01, 0.2} {
 		synctest.Test(t, func(t *testing.T) {
@@ -48,6 +51,9 @@ func TestBadHedgeOptionsAreNamed(t *testing.T) {
 }
 
 func TestHedgesThatKeepLosingBecomeRareUntilOneWins(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		r := newQuickRig(t, always(sim.S3Fault{Delay: 20 * time.Millisecond}))
 		r.getJob(t, 4, 400, "k")

@@ -52,6 +52,9 @@ func limited(quota *sim.Bucket, refusal *sim.APIError, refused *atomic.Int64, ma
 }
 
 func TestSlowDownSlowsOnlyItsOwnKeys(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	for name, tt := range map[string]struct{ hot, cold string }{
 		"one prefix":          {"hot/%d", "cold/k"},
 		"deep prefix":         {"a/b/c/hot/%d", "a/b/c/cold/k"},
