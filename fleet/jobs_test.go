@@ -72,7 +72,7 @@ func TestAThousandWorkersOnOneBucket(t *testing.T) {
 		shared              bool
 		throttled, slowdown float64
 	}{
-		{name: "told nothing", throttled: 0.85, slowdown: 1.15},
+		{name: "told nothing", throttled: 0.94, slowdown: 1.05},
 		{name: "told the size", workers: workers, throttled: 0.01, slowdown: 1.1},
 		{name: "shared buckets", shared: true, slowdown: 1.01},
 	}

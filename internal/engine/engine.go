@@ -135,7 +135,7 @@ func (b *Bucket) label() string { return cmp.Or(b.Quota.Label, b.Quota.Name) }
 // Bucket returns the token bucket that all callers share for the quota's name.
 func (s Service) Bucket(account, region string, q *quota.Quota) *Bucket {
 	id := fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: q.Name}
-	return s.buckets.Get(id, func() *Bucket { return s.NewBucket(account, region, q, 0) })
+	return s.buckets.Get(id, func() *Bucket { return s.NewBucket(account, region, q) })
 }
 
 // scopedBucket returns the token bucket of one resource. Its name is the user's
@@ -145,7 +145,7 @@ func (s Service) scopedBucket(account, region string, q *quota.Quota, resource s
 	return s.scoped.Get(fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: name}, func() *Bucket {
 		own := *q
 		own.Name, own.Label = name, q.Name
-		return s.NewBucket(account, region, &own, 0)
+		return s.NewBucket(account, region, &own)
 	})
 }
 
@@ -155,15 +155,14 @@ func (e *Engine) snapshot() map[fleetlimit.ID]*Bucket {
 	return all
 }
 
-// NewBucket returns a token bucket that the caller keeps and reports itself. For
-// throttledAt see adaptive.Options.
-func (s Service) NewBucket(account, region string, q *quota.Quota, throttledAt float64) *Bucket {
+// NewBucket returns a token bucket that the caller keeps and reports itself.
+func (s Service) NewBucket(account, region string, q *quota.Quota) *Bucket {
 	ceiling, expected := s.limitsOf(q, account, region)
 	_, documented := q.In(region)
 	b := &Bucket{Quota: *q, engine: s.Engine, atDefault: q.Published && ceiling.Rate > 0 && ceiling.Rate == documented}
 	b.Bucket = s.limiter.NewBucket(fleetlimit.Options{
 		ID:    fleetlimit.ID{Service: s.ID, Account: account, Region: region, Name: q.Name},
-		Limit: ceiling, Expected: expected, ThrottledAt: throttledAt, Note: s.Note,
+		Limit: ceiling, Expected: expected, Note: s.Note,
 		Log: func(level slog.Level, message string, attrs ...slog.Attr) {
 			s.Settings.Logger.LogAttrs(context.Background(), level, "evenkeel: "+message, append(b.logAttrs(), attrs...)...)
 		},

@@ -33,9 +33,8 @@ type ID struct{ Service, Account, Region, Name string }
 type Options struct {
 	ID ID
 
-	// Limit must be valid, or zero for none. For ThrottledAt see [adaptive.Options].
-	Limit       adaptive.Limit
-	ThrottledAt float64
+	// Limit must be valid, or zero for none.
+	Limit adaptive.Limit
 
 	// Expected is the published limit of a bucket that has no ceiling. Learning starts from it.
 	Expected adaptive.Limit
@@ -57,7 +56,7 @@ func (l *Limiter) NewBucket(o Options) *Bucket {
 	var err error
 	b.local, err = adaptive.NewBucket(o.Limit, func(a *adaptive.Options) {
 		a.Name, a.Share, a.OnRateChange = b.Name(), share/float64(max(l.Workers, 1)), b.logRate
-		a.Probe, a.Patience, a.Expected = l.Probe, l.Patience, cmp.Or(o.Expected.Rate, o.ThrottledAt)
+		a.Probe, a.Patience, a.Expected = l.Probe, l.Patience, o.Expected.Rate
 	})
 	if err != nil {
 		panic("evenkeel: a limit was used without being validated: " + err.Error())

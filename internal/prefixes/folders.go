@@ -99,7 +99,7 @@ func (f *folders) addLocked(l folderLimit) {
 		quota.Name += fmt.Sprintf(" %s %q", where, l.folder)
 	}
 	l.made = time.Now()
-	l.Bucket = f.service.NewBucket("", f.region, &quota, 0)
+	l.Bucket = f.service.NewBucket("", f.region, &quota)
 	f.limits = append(f.limits, l)
 	f.limited.Store(true)
 }

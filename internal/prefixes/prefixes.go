@@ -72,7 +72,7 @@ func (l *Limits) kmsOf(id s3BucketID) *engine.Bucket {
 		if rate > 0 { // KMS counts each second apart, so there is no burst to speak of
 			q.Limit = adaptive.Limit{Burst: max(rate/20, 1), Rate: rate}
 		}
-		return l.service.NewBucket("", id.Region, &q, 0)
+		return l.service.NewBucket("", id.Region, &q)
 	})
 }
 
