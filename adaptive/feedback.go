@@ -161,9 +161,9 @@ func (b *Bucket) throttled(r refusal, err error) (stalled error) {
 	cut := r.tokens > 0 && b.learnLocked(r)
 	announce := cut && (b.pause == 0 || !b.slowed)
 	b.slowed = b.slowed || cut
-	if silence >= b.options.Patience {
+	if silence >= b.options.Patience && !r.first { // the silence may be that of a few bad calls
 		stalled = &StalledError{Bucket: b.options.Name, For: silence, Throttle: err}
-		b.stallLocked(stalled, r.first)
+		b.stallLocked(stalled)
 	}
 	b.dispatchLocked()
 	rate := b.reportedRateLocked()
@@ -228,11 +228,10 @@ func (b *Bucket) learnLocked(r refusal) bool {
 	return cut
 }
 
-// stallLocked ends the waits that are hopeless: all of them, once even a new call
-// has been refused.
-func (b *Bucket) stallLocked(stalled error, everyone bool) {
+// stallLocked ends the waits that are hopeless.
+func (b *Bucket) stallLocked(stalled error) {
 	for w := range b.queue.All() {
-		if everyone || w.SharesStall(b.options.Patience) {
+		if w.SharesStall(b.options.Patience) {
 			b.leaveLocked(w)
 			w.Value.came <- stalled
 		}

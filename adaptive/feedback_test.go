@@ -153,3 +153,37 @@ func TestEndlessThrottlingStallsTheWholeQueue(t *testing.T) {
 		assert.NoError(t, send(t, Cost{b, 1}).Throttled(b, errThrottled), "a stall is not for good")
 	})
 }
+
+func TestTheStallOfABadCallTakesNoLaterCallWithIt(t *testing.T) {
+	simulate(t, func(t *testing.T, c *crowd) {
+		b := newBucket(t, Limit{10, 20}, func(o *Options) { o.Patience = time.Minute })
+		_, err := refuse(t.Context(), b)
+		require.ErrorAs(t, err, new(*StalledError))
+
+		bad, healthy := send(t, Cost{b, 1}), c.joinMany(t.Context(), 100, Cost{b, 1})
+		require.NoError(t, bad.Throttled(b, errThrottled), "one throttle may be chance")
+		require.ErrorAs(t, bad.Throttled(b, errThrottled), new(*StalledError))
+		c.callers.Wait()
+		for _, who := range healthy {
+			assert.NoError(t, who.err)
+		}
+	})
+}
+
+func TestOneSlowAnswerMakesNoWaitingCallLate(t *testing.T) {
+	simulate(t, func(t *testing.T, c *crowd) {
+		b := newBucket(t, Limit{10, 20})
+		slow, quick := send(t, Cost{b, 1}), send(t, Cost{b, 1})
+		time.Sleep(30 * time.Millisecond)
+		quick.Admitted()
+		time.Sleep(time.Minute)
+
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		c.joinMany(ctx, 150, Cost{b, 1})
+		time.Sleep(2 * time.Second)
+		slow.Admitted()
+		c.callers.Wait()
+		assert.Len(t, c.passed, 150)
+	})
+}

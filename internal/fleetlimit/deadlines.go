@@ -113,12 +113,12 @@ func (q *queue) tooLateLocked(now time.Time, w *waiter) error {
 
 var errOthersThrottled = errors.New("the requests were those of other processes of the fleet")
 
-// stallLocked refuses a waiter that shares a bucket's stall, as everyone does once
-// even a new call has been refused. A call that came after the last throttle gets its try.
-func (q *queue) stallLocked(w *waiter, everyone bool) error {
+// stallLocked refuses a waiter that shares a bucket's stall. A call that came after
+// the last throttle gets its try.
+func (q *queue) stallLocked(w *waiter) error {
 	for i, b := range q.buckets {
 		s := &q.states[i]
-		if !q.stalledLocked(i) || w.Arrived.After(q.seen.Add(-duration(s.Calm))) || !everyone && !w.SharesStall(b.Patience) {
+		if !q.stalledLocked(i) || w.Arrived.After(q.seen.Add(-duration(s.Calm))) || !w.SharesStall(b.Patience) {
 			continue
 		}
 		stalled := &adaptive.StalledError{Bucket: b.Name(), For: duration(s.RefusedFor), Throttle: errOthersThrottled}
@@ -137,7 +137,7 @@ func (q *queue) stalledLocked(i int) bool {
 }
 
 // sweepLocked ends the waits that the last reply shows to be hopeless.
-func (q *queue) sweepLocked(now time.Time, newcomerRefused bool) {
+func (q *queue) sweepLocked(now time.Time) {
 	for _, w := range q.unchecked {
 		if err := q.tooLateLocked(now, w); err != nil && w.Queued() {
 			q.endLocked(w, outcome{err: err})
@@ -149,7 +149,7 @@ func (q *queue) sweepLocked(now time.Time, newcomerRefused bool) {
 			continue
 		}
 		for w := range q.waiters.All() {
-			if err := q.stallLocked(w, newcomerRefused); err != nil {
+			if err := q.stallLocked(w); err != nil {
 				q.endLocked(w, outcome{err: err})
 			}
 		}

@@ -47,7 +47,6 @@ type pending struct {
 	each    amounts   // the cost of each request that it so asked for
 	hurried []*waiter // or those for whom it asked out of turn
 
-	newcomerRefused bool // it tells of a call's first throttle
 }
 
 // kickLocked starts an exchange if one is needed now, or sets the timer for it.
@@ -115,8 +114,7 @@ func (q *queue) request(f *pending) *Request {
 		claim.Ticket, claim.Rejoin, claim.Feedback = q.states[i].Ticket, q.rejoin, q.feedback[i]
 		r.Buckets = append(r.Buckets, claim)
 	}
-	f.newcomerRefused = q.newcomerRefused
-	q.feedback, q.urgent, q.newcomerRefused = [maxCosts]Feedback{}, false, false
+	q.feedback, q.urgent = [maxCosts]Feedback{}, false
 
 	// At most every other exchange is out of turn, or a stream of deadlines would starve the rest.
 	q.hurried = slices.DeleteFunc(q.hurried, func(w *waiter) bool { return !w.Queued() })
@@ -159,7 +157,7 @@ func (q *queue) receiveLocked(now time.Time, f *pending, reply *Reply) (announce
 	}
 	q.grantLocked(now, f, reply)
 	q.blockLocked(now)
-	q.sweepLocked(now, f.newcomerRefused)
+	q.sweepLocked(now)
 
 	q.next, q.due = time.Time{}, now.Add(duration(reply.Wait))
 	if q.holderLocked() != nil {

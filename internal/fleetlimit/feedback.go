@@ -58,8 +58,8 @@ func (q *queue) admitted(took time.Duration) {
 	})
 }
 
-// throttled goes to the store at once. first tells that the call had not been refused before.
-func (q *queue) throttled(i int, r receipt, took time.Duration, first bool) {
+// throttled goes to the store at once.
+func (q *queue) throttled(i int, r receipt, took time.Duration) {
 	q.tell(func(time.Time) {
 		if r.born != q.states[i].Born { // it counts as a throttle, and measures nothing
 			r = receipt{}
@@ -68,6 +68,6 @@ func (q *queue) throttled(i int, r receipt, took time.Duration, first bool) {
 		if line, err := json.Marshal(r.refusal); err == nil && len(q.feedback[i].Refusals) < maxRefusalBytes {
 			q.feedback[i].Refusals += string(line) + "\n"
 		}
-		q.urgent, q.newcomerRefused = true, q.newcomerRefused || first
+		q.urgent = true
 	})
 }

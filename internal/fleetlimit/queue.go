@@ -56,11 +56,10 @@ type queue struct {
 	feedback [maxCosts]Feedback
 	urgent   bool // there is feedback that should not wait for the next turn
 
-	hurried         []*waiter // those who should pass the learned pace
-	wasOutOfTurn    bool      // the latest exchange asked for those
-	unchecked       []*waiter // those whose deadline came before the store had told the next turn
-	newcomerRefused bool
-	serverTrip      waitqueue.RoundTrip
+	hurried      []*waiter // those who should pass the learned pace
+	wasOutOfTurn bool      // the latest exchange asked for those
+	unchecked    []*waiter // those whose deadline came before the store had told the next turn
+	serverTrip   waitqueue.RoundTrip
 
 	states    [maxCosts]State // from the last reply
 	seen      time.Time
@@ -122,7 +121,7 @@ func (q *queue) join(w *waiter) (outage context.Context, err error) {
 	if q.waiters.Len() == 0 && q.pending == nil && now.Sub(q.due) > ticketGrace {
 		q.dropTicketsLocked()
 	}
-	if err := cmp.Or(q.stallLocked(w, false), q.tooLateLocked(now, w)); err != nil {
+	if err := cmp.Or(q.stallLocked(w), q.tooLateLocked(now, w)); err != nil {
 		return nil, err
 	}
 	if !w.Deadline.IsZero() && q.holderLocked() == nil {

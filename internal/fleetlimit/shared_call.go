@@ -220,7 +220,7 @@ func (c *sharedCall) throttled(empty *sharedBucket, err error, waited time.Durat
 		empty.throttled, empty.throttle = time.Now(), err
 	})
 	if i >= 0 {
-		q.throttled(i, r, time.Since(c.sentAt), c.place.Refusals() == 1)
+		q.throttled(i, r, time.Since(c.sentAt))
 	}
 	return cmp.Or(c.local.Throttled(nil, err), stalled)
 }

@@ -45,5 +45,5 @@ func (p *Place) Refused(waited time.Duration, cuts float64) (repeat bool, lasted
 // admitted nothing for the patience. One that came lately gets its own try: the
 // fault may lie with the few calls that were refused again and again.
 func (p *Place) SharesStall(patience time.Duration) bool {
-	return p.refusals > 0 || time.Since(p.Arrived) >= patience/2
+	return p.refusals > 1 || time.Since(p.Arrived) >= patience/2
 }

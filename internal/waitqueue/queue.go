@@ -70,6 +70,7 @@ type Queue[T any] struct {
 	ranks   [Background - Urgent + 1]rank[T]
 	length  int
 	serials uint64
+	latest  time.Time // of all deadlines so far
 }
 
 // rank holds the entries of one priority.
@@ -90,6 +91,13 @@ type flow[T any] struct {
 // Len counts the entries.
 func (q *Queue[T]) Len() int { return q.length }
 
+func (q *Queue[T]) withDeadline() (n int) {
+	for i := range q.ranks {
+		n += q.ranks[i].deadlines.Len()
+	}
+	return n
+}
+
 // Add queues an entry.
 func (q *Queue[T]) Add(e *Entry[T]) {
 	if e.serial == 0 {
@@ -106,6 +114,9 @@ func (q *Queue[T]) Add(e *Entry[T]) {
 	if !e.Deadline.IsZero() {
 		r.deadlines.order = byDeadline
 		heap.Push(&r.deadlines, e)
+		if e.Deadline.After(q.latest) {
+			q.latest = e.Deadline
+		}
 	}
 	q.length++
 }

@@ -14,6 +14,7 @@ func (r *RoundTrip) Observe(took time.Duration) {
 	if r.Mean == 0 {
 		r.Mean, r.deviation = took, took/8
 	}
+	took = min(took, 2*r.Ample()) // one straggler must not make every waiting call look late
 	r.deviation += ((took - r.Mean).Abs() - r.deviation) / 8
 	r.Mean += (took - r.Mean) / 8
 }
@@ -28,7 +29,7 @@ func (q *Queue[T]) NextInTime(now time.Time, drain time.Duration, r RoundTrip, d
 	for q.Len() > 0 {
 		e := q.Next(now.Add(2*drain + r.Ample())) // others will arrive and pass meanwhile
 		needed := r.Ample()
-		if q.Len() == 1 { // nobody has a better use for the token
+		if q.Len() == 1 || q.withDeadline() == q.Len() && q.latest.Sub(now) < needed { // nobody has a better use for the token
 			needed = r.Mean
 		}
 		// A call that has hardly waited is no worse off than its caller made it, and
