@@ -170,10 +170,18 @@ func TestLosingHedgeLeavesItsConnectionOpenOnlyIfItEndsSoon(t *testing.T) {
 
 func TestCallsGoOnWithTheConnectionsOfTheirHedges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := stormRig(t, hedging.Learned)
-		before := r.server.Dials()
-		r.getJob(t, 32, 300, "k")
-		t.Log(r.server.Dials()-before, "connections")
-		assert.Less(t, r.server.Dials()-before, 64, "one for each hedge, and not another for the next call")
+		r, _ := warmRig(t, true)
+		slow := r.server.Addresses()[0]
+		r.setPlan(func(req sim.S3Request) sim.S3Fault {
+			if req.Conn.Addr == slow {
+				return hang
+			}
+			return sim.S3Fault{Delay: 20 * time.Millisecond}
+		})
+		r.getJob(t, 8, 8, "k")
+		dials, requests := r.server.Dials(), r.faults.Requests()
+		r.getJob(t, 8, 40, "k")
+		assert.Equal(t, dials, r.server.Dials())
+		assert.Equal(t, requests+40, r.faults.Requests())
 	})
 }
