@@ -27,7 +27,7 @@ type Settings struct {
 	// The learned delays follow it. Zero means 0.05.
 	HedgeBudget float64
 
-	// MinHedgeDelay is the shortest wait before a hedge. Lower it for a store that
+	// MinHedgeDelay is the shortest wait before a hedge. It can be lower for a store that
 	// answers in a few milliseconds, such as S3 Express. Zero means 10 ms.
 	MinHedgeDelay time.Duration
 
