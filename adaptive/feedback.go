@@ -123,6 +123,9 @@ func (b *Bucket) admitted(r receipt, refusals int) {
 func (b *Bucket) climbLocked(tokens float64) {
 	seconds := (b.now - b.climbedAt).Seconds()
 	b.climbedAt = b.now
+	if b.limit.Rate == 0 && b.learner.Pace > 2*b.learner.Estimate {
+		seconds *= 3 // the estimate is stale, and with no ceiling the server's rate may be far above
+	}
 	if l := &b.learner; l.Walked < l.Ramp || b.pace.level < tokens+b.pace.rate/10 && l.Pace < maxLimit {
 		l.Climb(tokens, seconds)
 		b.followCurveLocked()

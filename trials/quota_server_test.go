@@ -113,11 +113,15 @@ func (s *quotaServer) runNeighbours(ctx context.Context, seed uint64) {
 	if s.neighbours.share == 0 {
 		return
 	}
-	random, rate := rand.New(rand.NewPCG(seed, 1)), s.neighbours.share*s.quota.rate
+	// Refused neighbours retry several times for each slot of the server's. Were they
+	// served only when a request arrives, the job's requests would do their retrying.
+	random, rate := rand.New(rand.NewPCG(seed, 1)), 4*s.quota.rate
 	for smithytime.SleepWithContext(ctx, seconds(random.ExpFloat64()/rate)) == nil {
-		if now := time.Since(s.start); s.neighbours.holds(now) && !s.outage.holds(now) {
+		if now := time.Since(s.start); !s.outage.holds(now) {
 			s.mu.Lock()
-			s.owed++
+			if s.neighbours.holds(now) && random.Float64() < s.neighbours.share*s.quota.rate/rate {
+				s.owed++
+			}
 			s.serveNeighboursLocked()
 			s.mu.Unlock()
 		}

@@ -138,7 +138,7 @@ type Learner struct {
 	Outage bool `json:"outage"`
 
 	// Overshoots counts the cuts in a row that came far above the estimate.
-	Overshoots int `json:"overshoots"`
+	Overshoots float64 `json:"overshoots"`
 
 	// Doubt counts the cuts that shaved the estimate and so did not help. Each makes
 	// the next need more evidence, lest noise wear the pace down. Other processes
@@ -269,9 +269,15 @@ func (l *Learner) isLimit(r Refusal) bool {
 // chooseMeasurement prefers the span since the last cut, which is exact for a
 // token bucket. Where that would mislead, only the present run is left.
 func (l *Learner) chooseMeasurement(r Refusal) {
-	// A long ramp uses up what the rest has saved, so an exact estimate is not overshot.
-	if l.Overshoots++; l.Pace < 1.5*l.Estimate || l.Ramp*RampRise/2 < r.Tokens {
+	// A long ramp uses up what the rest has saved, so an exact estimate is not
+	// overshot twice. After a short one it takes more to tell.
+	switch {
+	case l.Pace < 1.5*l.Estimate:
 		l.Overshoots = 0
+	case l.Ramp*RampRise/2 < r.Tokens:
+		l.Overshoots += 1. / 3
+	default:
+		l.Overshoots++
 	}
 	tokens, seconds := l.Mark.until(r.Request)
 	l.Measured, l.Guess, l.GuessSeconds, l.Most = l.Run, l.Estimate, min(l.Basis, second), l.Estimate
@@ -283,7 +289,7 @@ func (l *Learner) chooseMeasurement(r Refusal) {
 		}
 	case seconds-(tokens+r.Tokens)/l.Estimate > second:
 		// The pace was not used up, so the server may have had more to give.
-	case seconds > 0 && (l.Overshoots > 1 || tokens-r.Tokens > (1+RampRise)*l.Estimate*seconds):
+	case seconds > 0 && (l.Overshoots > 1.5 || tokens-r.Tokens > (1+RampRise)*l.Estimate*seconds):
 		// The server's rate is between the span's mean and the pace. Either it has
 		// risen, or the server saves nothing up, and so admits more when sent more.
 		l.Guess = math.Sqrt(l.Pace * tokens / seconds)
