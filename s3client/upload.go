@@ -41,10 +41,9 @@ func (a *attempt) watchUpload() (err error) {
 		size = -1
 	}
 	u := &upload{link: &a.class.link, gate: gate{reader: stream, left: size}}
-	if u.request, err = a.signed.SetStream(&u.gate); err != nil {
+	if u.request, err = u.gate.requestLike(a.signed, isPipe); err != nil {
 		return err
 	}
-	u.request.ContentLength = size
 	kind := throughput.Kind{Link: u.link, Documented: c.shared.settings.Hedging == hedging.Documented}
 	u.transfer = a.class.peers.Start(time.Now(), max(size, 0), kind)
 	if c.history.cutForCrawling {
@@ -122,6 +121,21 @@ type progress struct {
 }
 
 var errCut = errors.New("evenkeel: the upload was cut")
+
+// requestLike returns a copy of signed that reads through the gate.
+func (g *gate) requestLike(signed *smithyhttp.Request, isPipe bool) (*smithyhttp.Request, error) {
+	req, err := signed.SetStream(g)
+	if err != nil {
+		return nil, err
+	}
+	if req.ContentLength = g.left; !isPipe {
+		return req, nil
+	}
+	// The SDK waits for a running read of any stream but a pipe, whose writer may be idle
+	// for good. It leaves a Body alone, which net/http sends in chunks.
+	req.Body, req.ContentLength = io.NopCloser(g), 0
+	return req.SetStream(nil)
+}
 
 func (g *gate) Read(p []byte) (int, error) {
 	g.mu.Lock()

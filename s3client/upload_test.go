@@ -3,6 +3,7 @@ package s3client_test
 import (
 	"bytes"
 	"io"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -136,5 +137,37 @@ func TestRefusalAfterALostAnswerIsAmbiguous(t *testing.T) {
 		err = create()
 		assert.NotErrorAs(t, err, new(*s3client.AmbiguousWriteError))
 		assertCode(t, err, "PreconditionFailed")
+	})
+}
+
+func TestPipeIsSentWholeAndARefusalDoesNotWaitForItsWriter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := sim.ServeInMemory(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if req.URL.Path == "/data/refused" {
+				time.Sleep(time.Second)
+				w.Header().Set("Connection", "close")
+				w.WriteHeader(http.StatusForbidden)
+				return
+			}
+			got, err := io.ReadAll(req.Body)
+			assert.NoError(t, err)
+			assert.Equal(t, "v", string(got))
+			assert.Equal(t, []string{"chunked"}, req.TransferEncoding)
+		}), sim.ServerOptions{})
+		defer server.Close()
+		r, cfg := newStoreRig(), server.Config()
+		cfg.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired // a checksum would hide the pipe
+		r.connect(t, cfg)
+
+		body, writer := io.Pipe()
+		go func() {
+			_, _ = writer.Write([]byte("v"))
+			_ = writer.Close()
+		}()
+		require.NoError(t, r.put(t.Context(), "k", body))
+
+		idleBody, idleWriter := io.Pipe()
+		defer func() { _ = idleWriter.Close() }()
+		assertCode(t, r.put(t.Context(), "refused", idleBody), "Forbidden")
 	})
 }
