@@ -74,6 +74,7 @@ type Body struct {
 	quietLimit     time.Duration // the silence after which a resume starts
 	watchdog       *time.Timer
 	watching       bool
+	checkAt        time.Time            // when the watchdog should next run
 	transfer       *throughput.Transfer // nil for a small body
 
 	resumes

@@ -21,6 +21,9 @@ const (
 	meagreBytes = 16 << 10
 
 	mostAvoided = 4
+
+	// A watchdog that runs this late shows that the process was suspended.
+	suspended = time.Second
 )
 
 // resumes is the part of a body that replaces its source. A source that is only
@@ -59,7 +62,7 @@ func (b *Body) unlock() {
 }
 
 func (b *Body) watchLocked(d time.Duration) {
-	b.watching = true
+	b.watching, b.checkAt = true, time.Now().Add(d)
 	if b.watchdog == nil {
 		b.watchdog = time.AfterFunc(d, b.check)
 	} else {
@@ -74,6 +77,9 @@ func (b *Body) check() {
 	b.watching = false
 	if b.err != nil || !b.reading || b.ctx.Err() != nil {
 		return
+	}
+	if time.Since(b.checkAt) > suspended {
+		b.readSince = time.Now() // the silence was not the server's, and bytes may lie unread
 	}
 	quiet, timeout := time.Since(b.readSince), b.options.StallTimeout
 	idle := b.resume == nil && b.replacement == nil
