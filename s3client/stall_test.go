@@ -232,6 +232,11 @@ func (c lingerConn) SetLinger(seconds int) error {
 }
 
 func TestCutResetsItsConnection(t *testing.T) {
+	testCutResets(t, 0)
+	testCutResets(t, time.Hour) // a read timeout wraps each connection
+}
+
+func testCutResets(t *testing.T, readTimeout time.Duration) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		var resets atomic.Int64
@@ -241,7 +246,7 @@ func TestCutResetsItsConnection(t *testing.T) {
 				conn, err := r.server.DialContext(ctx, network, address)
 				return lingerConn{conn, &resets}, err
 			}
-		})
+		}).WithReadTimeout(readTimeout)
 		r.connect(t, cfg)
 		r.script(stalledUpload, stalledUpload)
 		require.NoError(t, r.put(t.Context(), "k", bytes.NewReader(randomBytes(mib))))

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http/httptrace"
 	"net/netip"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,13 +77,33 @@ func (w *Watch) socketInUse() net.Conn {
 // ResetOnClose makes the connection drop what it has not sent when it closes.
 // Otherwise the kernel would go on delivering a request that was given up.
 func (w *Watch) ResetOnClose() {
+	const mostWrappers = 8
 	conn := w.socketInUse()
+	for range mostWrappers {
+		if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+			_ = tcp.SetLinger(0) // fails if the connection has closed already
+			return
+		}
+		conn = beneath(conn)
+	}
+}
+
+// beneath returns the connection that TLS wraps, or that a wrapper embeds, as the
+// SDK's read timeout does. It returns nil if none shows.
+func beneath(conn net.Conn) net.Conn {
 	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
+		return secured.NetConn()
 	}
-	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
-		_ = tcp.SetLinger(0) // fails if the connection has closed already
+	v := reflect.Indirect(reflect.ValueOf(conn))
+	if v.Kind() != reflect.Struct {
+		return nil
 	}
+	field, ok := v.Type().FieldByName("Conn")
+	if !ok || !field.Anonymous || len(field.Index) > 1 {
+		return nil
+	}
+	inner, _ := reflect.TypeAssert[net.Conn](v.Field(field.Index[0]))
+	return inner
 }
 
 // Dialled tells whether a pool had to open a connection for the request.
