@@ -70,10 +70,14 @@ func (a *attempt) silence(now time.Time) time.Duration {
 		silence = min(silence, now.Sub(reached))
 	case fresh.Unseen:
 	}
+	var p progress
 	if a.upload != nil {
-		if p := a.upload.gate.progress(now); p.started {
-			silence = min(silence, p.quiet)
-		}
+		p = a.upload.gate.progress(now)
+	} else if a.original.write != nil {
+		p = a.original.write.gate.progress(now)
+	}
+	if p.started {
+		silence = min(silence, p.quiet)
 	}
 	return silence
 }

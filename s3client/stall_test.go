@@ -138,6 +138,18 @@ func TestHedgedWriteThatIsNeverAnsweredEnds(t *testing.T) {
 	})
 }
 
+func TestHedgedWriteThatKeepsMovingIsNotSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRigOn(t, sim.ServerOptions{Addresses: 4, PlainHTTP: true}, hedgeWrites, func(o *s3client.Options) { o.StallTimeout = 5 * time.Second })
+		r.setPlan(always(sim.S3Fault{Upload: sim.BodyFault{Rate: 32 * kib}}))
+		data, start := randomBytes(3*mib), time.Now()
+		require.NoError(t, r.put(t.Context(), "k", bytes.NewReader(data)))
+		assertAbout(t, []time.Duration{96 * time.Second}, time.Since(start))
+		r.requireStored(t, "k", data)
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestReplyThatStallsAndCannotBeResumedEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
