@@ -49,7 +49,7 @@ func isConcurrentModification(err error) bool {
 }
 
 func isManagementThrottle(err error) bool {
-	response := engine.ResponseOf(err)
+	response := engine.ResponseOf(err) //nolint:bodyclose // the SDK has closed it
 	if response == nil || response.StatusCode != http.StatusTooManyRequests {
 		return false
 	}

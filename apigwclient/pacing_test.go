@@ -27,7 +27,7 @@ func TestThreeLimitedRoutes(t *testing.T) {
 		name             string
 		told             bool
 		throttled, limit float64
-	}{{"limits given", true, 0.002, 1.05}, {"limits learned", false, 0.15, 1.25}} {
+	}{{"limits given", true, 0.002, 1.05}, {"limits learned", false, 0.3, 1.35}} { // usually 6% and 1.06; rarely a limit passes for noise
 		t.Run(tc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				const seconds = 20

@@ -25,6 +25,7 @@ import (
 	"math"
 )
 
+// The learner's constants.
 const (
 	// Noise starts as one refusal in priorRequests, and follows about the last
 	// noiseMemory requests. A share above mostNoise is a limit of some kind.
@@ -50,7 +51,7 @@ const (
 	// A measurement takes the rate down to deepestCut of its guess at most.
 	deepestCut = 0.25
 
-	// The ramp adds RampRise to the estimate in rampSeconds, or sooner if
+	// RampRise is what the ramp adds to the estimate in rampSeconds, or sooner if
 	// rampRequests have passed: a throttle among so many costs little.
 	RampRise     = 0.1
 	rampSeconds  = 5
