@@ -125,6 +125,9 @@ func squeezed(rate, to float64, from, until time.Duration) func(time.Duration) f
 }
 
 func TestJobsFinishNearTheServersLimit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	read, modify := Limit{100, 20}, Limit{100, 40}
 	tests := []struct {
 		name                string

@@ -33,7 +33,8 @@
 // than the patient SDK draws, or a tenth of the calls if that is more.
 //
 // The run in CI, with no flag, guards against regressions with wider bounds:
-// 1.25 times the time and 85% of the successes on each server, and 15% over a row's target.
+// 1.5 times the time and 85% of the successes on each server, and on a row
+// 1.25 times its target's time and twice its throttles.
 //
 // A seed fixes the server and the job, but neither the clients' jitter nor the
 // order of goroutines, so figures vary a little between runs. The file of -peers

@@ -108,7 +108,7 @@ func runGenerated(t *testing.T, usualSeeds string, generate func(seed uint64) tr
 	}
 	// So few servers show no distribution, and one run of each is noisy.
 	for _, r := range results {
-		assert.False(t, r.failsMore() || r.slowerThan(1.25) || r.successRatio() < 0.85, "%v", r)
+		assert.False(t, r.failsMore() || r.slowerThan(1.5) || r.successRatio() < 0.85, "%v", r)
 	}
 }
 

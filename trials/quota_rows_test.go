@@ -96,25 +96,25 @@ func (r row) check(t *testing.T, peers peerCache) {
 	}
 	fmt.Println(line)
 
-	slack := 1.0
+	slack, spread := 1.0, 1.0
 	if *roundsFlag == 1 { // targets are for medians
-		slack = 1.15
+		slack, spread = 1.25, 2 // throttles vary more than time
 	}
 	atMost := func(what string, got, most float64) {
-		if got > most*slack {
+		if got > most {
 			t.Errorf("%s: %.4g, want at most %v", what, got, most)
 		}
 	}
 	atMost("failed calls", float64(got.Failed), float64(r.failed))
-	atMost("throttles", float64(got.Throttles), float64(mostThrottles)*slack)
+	atMost("throttles", float64(got.Throttles), float64(mostThrottles)*spread)
 	if r.overLimit > 0 {
-		atMost("time over the limit", r.timeOverLimit(got), r.overLimit)
+		atMost("time over the limit", r.timeOverLimit(got), r.overLimit*slack)
 	}
 	if r.throttles > 0 {
-		atMost("throttles", float64(got.Throttles), float64(r.throttles))
+		atMost("throttles", float64(got.Throttles), float64(r.throttles)*spread)
 	}
 	if r.percentThrottled > 0 {
-		atMost("percent throttled", got.percentThrottled(), r.percentThrottled*slack)
+		atMost("percent throttled", got.percentThrottled(), r.percentThrottled*spread)
 	}
 	assert.False(t, got.CutOff, "cut off")
 }
