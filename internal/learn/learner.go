@@ -134,7 +134,6 @@ type Learner struct {
 	Mark  Span    `json:"-"` // from the last refusal that belongs to the last cut
 	Cuts  float64 `json:"cuts"`
 	CutAt float64 `json:"cut_at"`
-	CutTo float64 `json:"cut_to"` // the estimate, before later answers refined it
 
 	// Outage is set while the last cut is a pause that left the estimate alone.
 	Outage bool `json:"outage"`
@@ -186,7 +185,7 @@ func (l *Learner) Skip(r Request) {
 // that the pace has saved, and go into debt by rest tokens.
 func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	l.Skip(r.Request)
-	if l.Pace > 0 && l.GuessSeconds == 0 && l.Measured.Refused >= 2*r.Tokens+(r.Sent-l.Measured.Before)*mostNoise {
+	if l.Pace > 0 && l.GuessSeconds == 0 && l.Measured.Refused >= max(3*r.Tokens, (r.Sent-l.Measured.Before)/2) {
 		l.Wall = true
 	}
 	silent := l.Pace > 0 && l.Cuts > 0 && r.Silence >= r.Now-l.CutAt
@@ -207,14 +206,14 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	case !l.isLimit(r):
 		return false, 0
 	}
+	before := l.Estimate
 	l.chooseMeasurement(r)
 	l.measure(r)
-	if fell := l.Estimate / l.CutTo; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall {
+	if fell := l.Estimate / before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall {
 		l.Doubt++
 	} else {
 		l.Doubt = max(l.Doubt-1, 0)
 	}
-	l.CutTo = l.Estimate
 	l.Cuts, l.CutAt, l.Outage, l.Walked, l.Evidence, l.Counted = l.Cuts+1, r.Now, false, 0, 0, r.Sent
 	return true, max(r.Tokens, Margin.Seconds()*l.Pace) * l.Orderliness()
 }
