@@ -14,6 +14,9 @@ import (
 )
 
 func TestJobsFinishNearTheServersLimit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	uneven := func(i int) int { return []int{400, 100, 40, 20, 10, 10, 10, 10}[i] }
 	tests := []struct {
 		name                          string

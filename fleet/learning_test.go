@@ -49,6 +49,9 @@ func TestACutAndARecoveryReachHundredsWhoAlreadyWait(t *testing.T) {
 }
 
 func TestTheRateRecoversAfterASqueeze(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	simulate(t, func(t *testing.T, w *world) {
 		time.AfterFunc(5*time.Second, func() { w.server.SetRate(5) })
 		time.AfterFunc(15*time.Second, func() { w.server.SetRate(20) })
@@ -87,6 +90,9 @@ func TestPatienceEndsTheWaitsOfTheWholeFleet(t *testing.T) {
 
 // The first seconds are left out: noise passes for a limit until it has been measured.
 func TestRandomThrottlesCostAFleetNoLastingSpeed(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	for _, noise := range []float64{0.01, 0.05, 0.2} {
 		t.Run(fmt.Sprint(noise), func(t *testing.T) {
 			simulate(t, func(t *testing.T, w *world) {

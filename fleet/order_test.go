@@ -80,6 +80,9 @@ func TestPrioritiesHoldBetweenProcesses(t *testing.T) {
 }
 
 func TestANearDeadlinePassesCallsThatCanWait(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	for _, processes := range []int{1, 8, 100} {
 		simulate(t, func(t *testing.T, w *world) {
 			fleet := w.processes(processes, settings.Common{Fleet: w.store})
@@ -123,6 +126,9 @@ func TestOperationsTakeTurns(t *testing.T) {
 }
 
 func TestUnderOverloadTheQuotasWorthMeetsItsDeadline(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	const calls, perSecond = 600, 40
 	for _, tt := range []struct {
 		processes int

@@ -62,6 +62,9 @@ func (w *world) veteran() *process {
 }
 
 func TestTwoReleasesShareABucket(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	tests := []struct {
 		name            string
 		rate, throttled float64

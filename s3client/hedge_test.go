@@ -240,6 +240,9 @@ func warmRig(t *testing.T, fixedOrder bool, optFns ...func(*s3client.Options)) (
 }
 
 func TestStragglersAreHedgedWithinTheBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		r, random := warmRig(t, false)
 		r.setPlan(healthy(random, 1, func(sim.S3Request) bool { return random.Chance(0.02) }))
@@ -251,6 +254,9 @@ func TestStragglersAreHedgedWithinTheBudget(t *testing.T) {
 }
 
 func TestGeneralSlowdownStaysWithinTheBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		r, random := warmRig(t, false)
 		r.setPlan(healthy(random, 10, nil))
@@ -291,6 +297,9 @@ func TestRequestsToASilentAddressAreHedgedEarly(t *testing.T) {
 }
 
 func TestDocumentedPolicyHedgesTheSlowestPercentOfFixedSizes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	synctest.Test(t, func(t *testing.T) {
 		r, _ := warmRig(t, false, withPolicy(hedging.Documented))
 		assert.Zero(t, r.stats().HedgesSent, "whole objects have no fixed size")

@@ -48,6 +48,9 @@ func TestBreakAfterAFailedResumeAsksAgain(t *testing.T) {
 
 // Half the usual speed is no crawl to the learned policy, but is in AWS's slowest 5%.
 func TestOnlyTheDocumentedPolicyRetriesTheSlowestTwentieth(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a large simulation")
+	}
 	const size, rate, peers = 130 * mib, 10 * mib, 19
 	data := make([]byte, size)
 	for policy, resumes := range map[hedging.Policy]int{hedging.Documented: 1, hedging.Learned: 0} {

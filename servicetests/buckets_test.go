@@ -72,7 +72,11 @@ func changeRecords(cfg aws.Config, n int) call {
 	for range n {
 		batch.Changes = append(batch.Changes, types.Change{Action: "CREATE", ResourceRecordSet: &types.ResourceRecordSet{Name: name, Type: "A"}})
 	}
-	return bind(route53.NewFromConfig(cfg).ChangeResourceRecordSets, &route53.ChangeResourceRecordSetsInput{HostedZoneId: name, ChangeBatch: batch})
+	client := route53.NewFromConfig(cfg)
+	return func(ctx context.Context) error { // the SDK writes to this input, so calls cannot share one
+		_, err := client.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{HostedZoneId: name, ChangeBatch: batch})
+		return err
+	}
 }
 
 func TestCosts(t *testing.T) {
@@ -83,7 +87,11 @@ func TestCosts(t *testing.T) {
 		assert.InDelta(t, 6*5-10, run(t, 6, 6, changeRecords(limited(t).cfg, 5)).Seconds(), 0.5)
 	})
 	simulate(t, "a number", func(t *testing.T) {
-		deleteZone := bind(route53.NewFromConfig(limited(t).cfg).DeleteHostedZone, &route53.DeleteHostedZoneInput{Id: name})
+		client := route53.NewFromConfig(limited(t).cfg)
+		deleteZone := func(ctx context.Context) error {
+			_, err := client.DeleteHostedZone(ctx, &route53.DeleteHostedZoneInput{Id: name})
+			return err
+		}
 		assert.InDelta(t, 10*2-10, run(t, 10, 10, deleteZone).Seconds(), 0.5)
 	})
 	simulate(t, "above the burst, a call leaves a debt", func(t *testing.T) {
