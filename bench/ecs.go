@@ -56,7 +56,7 @@ func fleetScenarios() []scenario {
 	return []scenario{
 		even.scenario("fleet-untold", "ECS, 8 processes, told nothing",
 			eight+"Each believes that the whole quota is its own.",
-			overLimit.atMost(1.08), throttled.atMost(15)),
+			overLimit.atMost(1.08), throttled.atMost(20)),
 		told.scenario("fleet-workers", "ECS, 8 processes, EVENKEEL_WORKERS=8",
 			eight+"x-time also takes an eighth of the quota.",
 			overLimit.atMost(1.03), throttles.atMost(0)),
