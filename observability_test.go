@@ -137,6 +137,7 @@ func TestLoggerHearsOfRateChangesNotOfCalls(t *testing.T) {
 		j.server.Latency = func() time.Duration { return 30 * time.Millisecond }
 		j.answer(throttleFirst(50))
 		j.listTogether(t, 50)
+		j.listTogether(t, 200) // enough for the rate to climb back
 
 		lines := strings.Split(strings.TrimSpace(logs.String()), "\n")
 		require.Len(t, lines, 2, "fifty throttles at once make one cut, and then the rate recovers")
