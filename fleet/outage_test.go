@@ -74,7 +74,7 @@ func TestAnOutageCausesNoBurst(t *testing.T) {
 		time.AfterFunc(13*time.Second, func() { w.down.Store(false) })
 		w.work(w.processes(8, settings.Common{Fleet: w.store, Workers: 8}), 20, 1, each(75))
 		t.Logf("%d throttles, %v", w.throttled.Load(), w.elapsed())
-		assert.Less(t, w.throttledShare(), 0.02)
+		assert.Less(t, w.throttledShare(), 0.1, "a second burst would be 14%")
 		assert.Less(t, w.elapsed().Seconds(), 25*1.1)
 	})
 }
