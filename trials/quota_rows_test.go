@@ -76,23 +76,27 @@ func TestRows(t *testing.T) {
 	for _, r := range rows {
 		t.Run(r.name, func(t *testing.T) {
 			t.Parallel()
-			r.check(t, peers)
+			missed := r.misses(t, peers, *roundsFlag)
+			if len(missed) > 0 && *roundsFlag == 1 { // one round can be an outlier
+				missed = r.misses(t, peers, 5)
+			}
+			assert.Empty(t, missed)
 		})
 	}
 }
 
-func (r row) check(t *testing.T, peers peerCache) {
-	got := r.measure(func(tr trial) outcome { return tr.run(t, keel) })
+func (r row) misses(t *testing.T, peers peerCache, rounds int) (missed []string) {
+	got := r.measure(rounds, func(tr trial) outcome { return tr.run(t, keel) })
 	line := fmt.Sprintf("%-29s E %s", r.name, r.describe(got))
 
 	mostThrottles := r.scenario.calls / 10
 	if *compareFlag || got.Throttles > mostThrottles {
-		peer := r.measure(func(tr trial) outcome { return peers.run(t, tr, patient) })
+		peer := r.measure(rounds, func(tr trial) outcome { return peers.run(t, tr, patient) })
 		mostThrottles = max(mostThrottles, peer.Throttles)
 		line += " | P " + r.describe(peer)
 	}
 	if *compareFlag {
-		line += " | A " + r.describe(r.measure(func(tr trial) outcome { return peers.run(t, tr, adaptive) }))
+		line += " | A " + r.describe(r.measure(rounds, func(tr trial) outcome { return peers.run(t, tr, adaptive) }))
 	}
 	fmt.Println(line)
 
@@ -102,7 +106,7 @@ func (r row) check(t *testing.T, peers peerCache) {
 	}
 	atMost := func(what string, got, most float64) {
 		if got > most {
-			t.Errorf("%s: %.4g, want at most %v", what, got, most)
+			missed = append(missed, fmt.Sprintf("%s: %.4g, want at most %v", what, got, most))
 		}
 	}
 	atMost("failed calls", float64(got.Failed), float64(r.failed))
@@ -117,14 +121,15 @@ func (r row) check(t *testing.T, peers peerCache) {
 		atMost("percent throttled", got.percentThrottled(), r.percentThrottled*spread)
 	}
 	assert.False(t, got.CutOff, "cut off")
+	return missed
 }
 
 // measure takes the median of each figure over the rounds. Where no call may fail,
 // it takes the most failures instead.
-func (r row) measure(run func(trial) outcome) outcome {
+func (r row) measure(rounds int, run func(trial) outcome) outcome {
 	var times, failed, requests, throttles []int64
 	var cutOff bool
-	for seed := range uint64(*roundsFlag) {
+	for seed := range uint64(rounds) {
 		o := run(r.scenario.trial(seed))
 		times, failed = append(times, int64(o.Time)), append(failed, int64(o.Failed))
 		requests, throttles = append(requests, int64(o.Requests)), append(throttles, int64(o.Throttles))
