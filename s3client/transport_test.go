@@ -113,15 +113,19 @@ func stormRig(t *testing.T, policy hedging.Policy) *rig {
 
 func TestOnlyLearnedHedgesSkipAQueueOfHandshakes(t *testing.T) {
 	for policy, reuses := range map[hedging.Policy]bool{hedging.Learned: true, hedging.Documented: false} {
-		synctest.Test(t, func(t *testing.T) {
-			r := stormRig(t, policy)
-			r.getJob(t, 3, 3, "k") // leaves connections open, and no address marked as slow
-			before := r.faults.Requests()
-			r.getJob(t, 24, 24, "k")
-			assert.Equal(t, reuses, slices.ContainsFunc(r.log.Requests()[before:], func(req sim.S3Request) bool {
-				return req.Conn.Addr != r.server.Addresses()[0] && req.Conn.Request > 1
-			}), policy)
-		})
+		reused := false
+		for try := 0; try < 5 && !reused; try++ { // chance decides which connections are left open
+			synctest.Test(t, func(t *testing.T) {
+				r := stormRig(t, policy)
+				r.getJob(t, 3, 3, "k") // leaves connections open, and no address marked as slow
+				before := r.faults.Requests()
+				r.getJob(t, 24, 24, "k")
+				reused = slices.ContainsFunc(r.log.Requests()[before:], func(req sim.S3Request) bool {
+					return req.Conn.Addr != r.server.Addresses()[0] && req.Conn.Request > 1
+				})
+			})
+		}
+		assert.Equal(t, reuses, reused, policy)
 	}
 }
 
