@@ -78,6 +78,35 @@ func TestDisabledOnlySigns(t *testing.T) {
 	})
 }
 
+func TestObserveCountsAndChangesNothing(t *testing.T) {
+	t.Setenv("EVENKEEL_OBSERVE", "on")
+	for name, limit := range map[string]apigwclient.RouteLimit{"slow": throttle(1, 1), "blocked": throttle(0, 0)} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				gateway, requests := openGateway(), 0
+				gateway.Fault = failFirst(3, sim.TooManyRequests)
+				gateway.Observe = func(call sim.GatewayCall, _ bool) { requests++; assertSignedNow(t, call, "us-east-1") }
+				transport := newTransport(t, gateway.Transport(), apigwclient.Limits{Default: limit}, signing)
+				codes := map[int]int{}
+				took := batch(1, 10, func(int) {
+					code, err := status(transport, newRequest(t, "GET", api+"/a", nil))
+					assert.NoError(t, err)
+					codes[code]++
+				})
+				assert.Zero(t, took)
+				assert.Equal(t, 10, requests)
+				assert.Equal(t, map[int]int{http.StatusTooManyRequests: 3, http.StatusOK: 7}, codes)
+
+				report := transport.Report()
+				require.NotNil(t, report.Bottleneck, report)
+				assert.EqualValues(t, 10, report.Bottleneck.Calls)
+				assert.EqualValues(t, 3, report.Bottleneck.Throttles)
+				assert.Equal(t, map[string]int64{"throttled": 3}, report.Operations[0].Failures)
+			})
+		})
+	}
+}
+
 func TestRedirectsAreSignedOnlyOnTheSameHost(t *testing.T) {
 	for location, signed := range map[string]bool{api + "/b": true, "https://files.example/b": false, "http://" + apiHost + "/b": false} {
 		gateway := openGateway()

@@ -127,10 +127,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, signingError(err)
 		}
 	}
+	if t.middleware.service.Settings.Observe {
+		return t.sendObserved(x, t.bucket(x.region, &route), t.bucket(x.region, &t.middleware.account))
+	}
 	if disabled {
-		if t.middleware.service.Settings.Observe {
-			t.middleware.service.Note("The requests of an API Gateway transport are not counted while Evenkeel only watches.")
-		}
 		return x.send()
 	}
 	if t.stage.exceeds(account) {
@@ -157,6 +157,21 @@ func (t *Transport) bucket(region string, q *quota.Quota) *engine.Bucket {
 		service.Note("Two transports give one route different limits. Its bucket keeps the first.")
 	}
 	return bucket
+}
+
+// sendObserved sends the request once, and counts the answer without reading its body.
+func (t *Transport) sendObserved(x *exchange, route, account *engine.Bucket) (*http.Response, error) {
+	call := engine.Call{Tally: t.middleware.service.NewTally(route.Quota.Name)}
+	call.Tally.Begin(0)
+	resp, err := x.send()
+	call.Tally.Answered(0, x.length, engine.FaultOfResponse(resp, err))
+	call.End(err)
+	var empty *engine.Bucket
+	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
+		empty = route
+	}
+	engine.CountObserved(empty, engine.Cost{Bucket: route}, engine.Cost{Bucket: account})
+	return resp, err
 }
 
 func (t *Transport) sendPaced(x *exchange, route, account *engine.Bucket) (_ *http.Response, err error) {

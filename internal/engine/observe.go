@@ -17,15 +17,20 @@ func (s *Step) observe(ctx context.Context, req *smithyhttp.Request, result any,
 		}
 		verdict = s.Policy.Judge(result, err)
 		costs := s.Policy.Costs(ctx, s.costs[:0])
-		for _, cost := range costs {
-			cost.Bucket.observedCalls.Add(1)
-		}
 		if verdict.Busy {
 			verdict.Throttle, verdict.Empty = err, costs[0].Bucket
 		}
-		if verdict.Throttle != nil {
-			verdict.Empty.observedThrottles.Add(1)
-		}
+		CountObserved(verdict.Empty, costs...)
 	}
 	s.call.Tally.Answered(0, req.ContentLength, verdict.fault(err))
+}
+
+// CountObserved counts an attempt that would have paid the costs. empty is nil unless it was throttled.
+func CountObserved(empty *Bucket, costs ...Cost) {
+	for _, cost := range costs {
+		cost.Bucket.observedCalls.Add(1)
+	}
+	if empty != nil {
+		empty.observedThrottles.Add(1)
+	}
 }
