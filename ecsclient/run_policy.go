@@ -73,6 +73,9 @@ func (o *RunOptions) relaunchDelay(earlierRelaunches int) time.Duration {
 	return delay
 }
 
+// failuresToStop is nine tenths of a group of EarlyStop tasks.
+func (o *RunOptions) failuresToStop() int { return o.EarlyStop - o.EarlyStop/10 }
+
 // outage notices when no task can start, as when the image cannot be pulled.
 // Launching at full speed would then use up every item's relaunches.
 type outage struct {
@@ -112,7 +115,7 @@ func (r *run) countFailure(i int, e *ending, relaunched bool) error {
 		return nil
 	}
 	group := (r.items[i].launchNumber - 1) / size
-	if r.failuresByGroup[group]++; r.failuresByGroup[group] < size-size/10 {
+	if r.failuresByGroup[group]++; r.failuresByGroup[group] < r.options.failuresToStop() {
 		return nil
 	}
 	return fmt.Errorf("%w: %d of %d launched in a row did; item %d %s: %s", ErrStoppedEarly, r.failuresByGroup[group], size, i, e.Status, e.Reason)

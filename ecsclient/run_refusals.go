@@ -11,7 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/ecs/types"
 	"github.com/aws/smithy-go"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 )
 
 // cause is why ECS did not do what it was asked. The more hopeful come first.
@@ -117,7 +118,6 @@ func isBadRequest(err error) bool {
 
 // isRejection tells whether ECS answered that it did nothing.
 func isRejection(err error) bool {
-	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	return ok && response.Response != nil && response.Response.Response != nil &&
-		response.HTTPStatusCode() >= http.StatusBadRequest && response.HTTPStatusCode() < http.StatusInternalServerError
+	status := engine.StatusOf(err)
+	return status >= http.StatusBadRequest && status < http.StatusInternalServerError
 }

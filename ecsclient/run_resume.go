@@ -171,6 +171,7 @@ func (r *run) noticeEarlyStop(found *adoption) {
 			failures++
 		}
 	}
-	size := r.options.EarlyStop
-	r.past.stoppedEarly = r.past.stoppedEarly || !r.past.writtenAhead && size > 0 && failures >= size-size/10
+	if !r.past.writtenAhead && r.options.EarlyStop > 0 && failures >= r.options.failuresToStop() {
+		r.past.stoppedEarly = true
+	}
 }

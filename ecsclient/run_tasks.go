@@ -149,6 +149,7 @@ func newRun(job *Job, optFns []func(*RunOptions)) (*run, error) {
 
 func (r *run) drive(ctx context.Context) error {
 	defer r.waiting.close()
+	// A job that has nothing left to do needs no scan. After one, resume asks again.
 	r.noticeEarlyStop(r.newAdoption())
 	if r.reopen(); r.open == 0 {
 		return nil

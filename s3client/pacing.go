@@ -22,10 +22,8 @@ type refusal struct {
 	code, message string
 }
 
-func refusalOf(err error) (r refusal) {
-	if response := engine.ResponseOf(err); response != nil { //nolint:bodyclose // the SDK has closed it
-		r.status = response.StatusCode
-	}
+func refusalOf(err error) refusal {
+	r := refusal{status: engine.StatusOf(err)}
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
 		r.code, r.message = engine.CodeOf(err), api.ErrorMessage()
 	}

@@ -14,11 +14,11 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/evenkeel-go/evenkeel/ecsclient"
+	"github.com/evenkeel-go/evenkeel/internal/engine"
 )
 
 const (
@@ -115,7 +115,7 @@ func (w *s3Writer) write(ctx context.Context, text []byte) error {
 		_, err := w.Client.PutObject(ctx, &s3.PutObjectInput{
 			Bucket: &w.Bucket, Key: w.key(w.next), Body: bytes.NewReader(text), IfNoneMatch: new("*"),
 		})
-		if statusOf(err) != http.StatusPreconditionFailed {
+		if engine.StatusOf(err) != http.StatusPreconditionFailed {
 			return err
 		}
 		// The object may be this very write's, whose first answer was lost.
@@ -138,7 +138,7 @@ func (w *s3Writer) persist(ctx context.Context, call func(context.Context) error
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		err := call(ctx)
-		status := statusOf(err)
+		status := engine.StatusOf(err)
 		mayPass := status < http.StatusMultipleChoices || status >= http.StatusInternalServerError ||
 			status == http.StatusConflict || status == http.StatusTooManyRequests
 		if err != nil && (!mayPass || !w.reached) {
@@ -146,13 +146,6 @@ func (w *s3Writer) persist(ctx context.Context, call func(context.Context) error
 		}
 		return err
 	}, backoff.WithContext(backoff.NewExponentialBackOff(backoff.WithMaxElapsedTime(s3Patience)), ctx))
-}
-
-func statusOf(err error) int {
-	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && response.Response != nil && response.Response.Response != nil {
-		return response.HTTPStatusCode()
-	}
-	return 0
 }
 
 func (w *s3Writer) Append(ctx context.Context, records []ecsclient.Record) error {

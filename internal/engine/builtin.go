@@ -46,8 +46,7 @@ func NamesThrottle(err error) bool {
 	if _, listed := retry.DefaultThrottleErrorCodes[code]; listed || code == "TooManyRequests" {
 		return true
 	}
-	response := ResponseOf(err) //nolint:bodyclose // the SDK has closed it
-	return code == "" && response != nil && response.StatusCode == http.StatusTooManyRequests
+	return code == "" && StatusOf(err) == http.StatusTooManyRequests
 }
 
 // NoteOwnS3Table is for the report.

@@ -92,14 +92,14 @@ func faultOf(err error, otherwise Fault) Fault {
 	case has[*smithyhttp.RequestSendError](err):
 		return networkFault
 	}
-	response := ResponseOf(err) //nolint:bodyclose // the SDK has closed it
-	if response == nil {
+	status := StatusOf(err)
+	if status == 0 {
 		return otherwise
 	}
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		return answerFault(response.StatusCode, api.ErrorCode())
+		return answerFault(status, api.ErrorCode())
 	}
-	f := answerFault(response.StatusCode, "unreadable")
+	f := answerFault(status, "unreadable")
 	if f.cause == nil {
 		f.cause = missingAnswers
 	}
@@ -119,4 +119,20 @@ func heldPastDeadline(err error) *adaptive.WaitError {
 func has[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
 	return ok
+}
+
+// ResponseOf returns the server's response behind an error, or nil if none came.
+func ResponseOf(err error) *http.Response {
+	if r, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && r.Response != nil && r.Response.Response != nil && r.HTTPStatusCode() != 0 {
+		return r.Response.Response
+	}
+	return nil
+}
+
+// StatusOf returns the HTTP status behind an error, or zero if no response came.
+func StatusOf(err error) int {
+	if response := ResponseOf(err); response != nil { //nolint:bodyclose // the SDK has closed it
+		return response.StatusCode
+	}
+	return 0
 }

@@ -97,9 +97,9 @@ func (s *Step) meetsOutage(req *smithyhttp.Request, fate Fate, err error) *endpo
 		return nil
 	}
 	e := s.client.endpoints.Get(endpointID{s.client.ID, req.URL.Host}, func() *endpoint { return new(endpoint) })
-	sent, response := s.call.Tally.sent, ResponseOf(err) //nolint:bodyclose // the SDK has closed it
-	if err == nil || !mayBeOutage(response, err) {
-		if err == nil || response != nil && fate == Refused {
+	sent := s.call.Tally.sent
+	if err == nil || !mayBeOutage(err) {
+		if err == nil || StatusOf(err) != 0 && fate == Refused {
 			e.serve(sent)
 		}
 		return nil
@@ -117,11 +117,10 @@ func (s *Step) meetsOutage(req *smithyhttp.Request, fate Fate, err error) *endpo
 }
 
 // mayBeOutage leaves out answers that name a cause of their own, such as a broken object.
-func mayBeOutage(response *http.Response, err error) bool {
-	if response == nil {
+func mayBeOutage(err error) bool {
+	switch StatusOf(err) {
+	case 0:
 		return has[*smithyhttp.RequestSendError](err) && !has[*tls.CertificateVerificationError](err)
-	}
-	switch response.StatusCode {
 	case http.StatusInternalServerError, http.StatusBadGateway, http.StatusGatewayTimeout:
 		return true
 	case http.StatusServiceUnavailable:

@@ -70,15 +70,15 @@ func (v *Verdict) fate(err error) Fate {
 	if v.Fate != 0 {
 		return v.Fate
 	}
-	response := ResponseOf(err) //nolint:bodyclose // the SDK has closed it
-	if response == nil {
+	status := StatusOf(err)
+	if status == 0 {
 		if neverLeft(err) {
 			return NotSent
 		}
 		return InDoubt
 	}
 	_, namesThrottle := retry.DefaultThrottleErrorCodes[CodeOf(err)]
-	saidNo := response.StatusCode >= http.StatusMultipleChoices && response.StatusCode < http.StatusInternalServerError
+	saidNo := status >= http.StatusMultipleChoices && status < http.StatusInternalServerError
 	if saidNo || namesThrottle || v.Throttle != nil || v.Collision || v.Busy {
 		return Refused
 	}

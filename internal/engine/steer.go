@@ -70,7 +70,7 @@ func (s *Step) judge(ctx context.Context, result any, err error) (verdict Verdic
 	if verdict = s.Policy.Judge(result, err); verdict.Throttle != nil {
 		stalled = s.call.throttledInPart(ctx, verdict.Empty, cmp.Or(verdict.Share, 1), verdict.Throttle)
 		s.gaveUp = stalled != nil
-	} else if err == nil || ResponseOf(err) != nil { //nolint:bodyclose // the SDK has closed it
+	} else if err == nil || StatusOf(err) != 0 {
 		s.call.Admitted(ctx)
 	}
 	if s.Sender != nil {

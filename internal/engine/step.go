@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/aws/smithy-go/middleware"
@@ -259,11 +258,3 @@ func (s *Step) Waited() time.Duration { return s.call.Waited() }
 
 // Throttles counts the attempts that were throttled so far.
 func (s *Step) Throttles() int { return s.call.throttles }
-
-// ResponseOf returns the server's response behind an error, or nil if none came.
-func ResponseOf(err error) *http.Response {
-	if r, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && r.Response != nil && r.Response.Response != nil && r.HTTPStatusCode() != 0 {
-		return r.Response.Response
-	}
-	return nil
-}
