@@ -146,7 +146,7 @@ func (c *Call) joinCapacities(later reflect.Value) {
 func (c *Call) Rest() any {
 	var entries reflect.Value
 	if c.op.Unprocessed != "" {
-		entries = field(c.answer, c.op.Unprocessed)
+		entries = ownEntries(field(c.input, c.op.Entries), field(c.answer, c.op.Unprocessed))
 	} else {
 		all := field(c.input, c.op.Entries)
 		entries, c.sent = reflect.Zero(all.Type()), c.refusedInOrder(all)

@@ -11,7 +11,7 @@ type Operation struct {
 	Entries string
 
 	// The output has one of these. Results has one for each entry, in order. Failures has
-	// those that failed, matched by the fields in By. Unprocessed is to be sent as it is.
+	// those that failed, matched by the fields in By. Unprocessed has the refused entries themselves.
 	Results, Failures, Unprocessed string
 	By                             []string
 
