@@ -60,7 +60,7 @@ type StalledError struct {
 }
 
 func (e *StalledError) Error() string {
-	return fmt.Sprintf("evenkeel: the server has throttled every request of %q for %v: %v",
+	return fmt.Sprintf("evenkeel: gave up on %q after it was throttled for %v: %v",
 		e.Bucket, e.For.Round(time.Second), e.Throttle)
 }
 

@@ -232,6 +232,15 @@ func TestCallsWaitTheirTurnForALimitOnConcurrency(t *testing.T) {
 		})
 		assert.Equal(t, 8, failed)
 		assert.InDelta(t, 300, took.Seconds(), 10)
+
+		before := j.requests
+		took, failed = attempt(t, 16, 8, invoke(j.cfg))
+		assert.Equal(t, 16, failed)
+		assert.Less(t, took, 10*time.Second, "Patience belongs to the limit, not to each call")
+		assert.GreaterOrEqual(t, j.requests-before, 16, "each call gets a try")
+
+		j.decide = slots(1, time.Second, full)
+		run(t, 8, 1, invoke(j.cfg))
 	})
 }
 

@@ -98,6 +98,20 @@ func TestABusyResourceIsWaitedForAndSlowsNoBucket(t *testing.T) {
 	}
 }
 
+func TestALastingRefusalGetsOnlyTheSDKsAttempts(t *testing.T) {
+	for _, r := range []*refusal{
+		{400, "Throttling", "Daily message quota exceeded.", ""},
+		{429, "ThrottlingException", "Too many tokens per day, please wait before trying again.", ""},
+		{409, "ResourceConflictException", "The operation cannot be performed at this time. The function is currently in the following state: Failed", ""},
+	} {
+		simulate(t, r.code, func(t *testing.T) {
+			stock, j := stockJob(refuseFirst(100, r)), newJob(t, refuseFirst(100, r))
+			assert.Equal(t, codeOf(invoke(stock.cfg)(t.Context())), codeOf(invoke(j.cfg)(t.Context())))
+			assert.Equal(t, stock.requests, j.requests)
+		})
+	}
+}
+
 func TestAUsersAttemptLimitWins(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		j := newJob(t, refuseFirst(100, throttlingException))

@@ -82,8 +82,12 @@ func (g *gates) close(resource string, refusal error, patience time.Duration) {
 func (g *gates) tick(resource string, at *gate, patience time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for len(at.waiting) > 0 && min(time.Since(at.servedAt), time.Since(at.waiting[0].since)) >= patience {
-		at.release(&adaptive.StalledError{For: time.Since(at.servedAt), Throttle: at.refusal})
+	for len(at.waiting) > 0 && time.Since(at.servedAt) >= patience {
+		var stalled error
+		if at.waiting[0].refused { // any other gets its one try
+			stalled = &adaptive.StalledError{For: time.Since(at.servedAt), Throttle: at.refusal}
+		}
+		at.release(stalled)
 	}
 	if len(at.waiting) == 0 && time.Since(at.refusedAt) > gateLinger {
 		delete(g.byResource, resource)

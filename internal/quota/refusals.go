@@ -45,8 +45,25 @@ var commonBusy = []Throttle{
 	{Code: "KmsThrottled"}, {Code: "KMS.ThrottlingException"}, {Code: "ConcurrentRunsExceededException"},
 }
 
+// lasting refusals read like the others, but no wait of minutes cures them: SES's
+// and Bedrock's daily quotas, and a Lambda function that could not be set up.
+var lasting = []Throttle{
+	{Code: "Throttling", Message: "Daily message quota exceeded"},
+	{Code: "ThrottlingException", Message: "Daily message quota exceeded"},
+	{Code: "TooManyRequestsException", Message: "Daily message quota exceeded"},
+	{Code: "ThrottlingException", Message: "Too many tokens per day"},
+	{
+		Code:    "ResourceConflictException",
+		Message: "The operation cannot be performed at this time. The function is currently in the following state: Failed",
+	},
+}
+
 // IsBusy tells whether a refusal passes when other work ends. Ask it before IsRate.
-func (t *Table) IsBusy(r Refusal) bool { return r.isAny(t.Busy) || r.isAny(commonBusy) }
+func (t *Table) IsBusy(r Refusal) bool {
+	return (r.isAny(t.Busy) || r.isAny(commonBusy)) && !r.isAny(lasting)
+}
 
 // IsRate tells whether a refusal means that calls come too fast.
-func (t *Table) IsRate(r Refusal) bool { return r.isAny(t.Throttles) || r.isAny(commonThrottles) }
+func (t *Table) IsRate(r Refusal) bool {
+	return (r.isAny(t.Throttles) || r.isAny(commonThrottles)) && !r.isAny(lasting)
+}
