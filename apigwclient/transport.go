@@ -163,14 +163,13 @@ func (t *Transport) bucket(region string, q *quota.Quota) *engine.Bucket {
 func (t *Transport) sendObserved(x *exchange, route, account *engine.Bucket) (*http.Response, error) {
 	call := engine.Call{Tally: t.middleware.service.NewTally(route.Quota.Name)}
 	call.Tally.Begin(0)
+	engine.ObserveAttempt(engine.Cost{Bucket: route, Tokens: 1}, engine.Cost{Bucket: account, Tokens: 1})
 	resp, err := x.send()
 	call.Tally.Answered(0, x.length, engine.FaultOfResponse(resp, err))
 	call.End(err)
-	var empty *engine.Bucket
 	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
-		empty = route
+		route.ObserveThrottle()
 	}
-	engine.CountObserved(empty, engine.Cost{Bucket: route}, engine.Cost{Bucket: account})
 	return resp, err
 }
 

@@ -83,7 +83,7 @@ func NewMiddleware(optFns ...func(*Options)) (*Middleware, error) {
 		families:     bounded.NewMap[resourceKey, familyTurn](maxResources),
 		shortages:    bounded.NewMap[launchKey, *shortageTime](maxResources),
 	}
-	if !o.DisableMerging {
+	if !o.DisableMerging && !e.Settings.Observe {
 		m.merger = merge.New(e)
 	}
 	return m, nil

@@ -74,7 +74,7 @@ func (a *attempt) run() reply {
 	a.checkAt = a.original.started.Add(check)
 	r, winner, release := hedging.Race(a.ctx, check, a)
 	status := r.status()
-	c.limits.Traffic.End(status > 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests)
+	c.limits.Traffic.End(isServed(status))
 
 	if a.class.pool.end(&a.original.route) {
 		c.noteRedialling(a.class.pool.busiest.Load())

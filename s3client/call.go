@@ -64,16 +64,11 @@ func (*call) ID() string { return engine.PolicyID }
 func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (bool, error) {
 	c.op = operationOf(middleware.GetOperationName(ctx), input)
 	c.step.Effect = c.lateEffect()
-	c.shared.counts.calls.Add(1)
 	c.hedging = c.shared.settings.Hedging != hedging.Off && !hedging.IsExempt(ctx)
 	if c.options = sdkshim.OptionsOf[s3.Options](stack); c.options != nil {
 		c.httpClient, c.location = sdkshim.UnwrapManager(c.options.HTTPClient)
 	} else {
 		c.options = c.client.options
-	}
-	if c.options.Retryer != nil && c.options.Retryer.MaxAttempts() > 0 && !c.shared.settings.DisableSlowDownPacing {
-		c.client.noteOnce(&c.client.notedAttemptLimit, "An S3 client has its own retryer or limit on attempts, so a call "+
-			"that meets SlowDown fails when those run out. Without one it waits for its turn.")
 	}
 	c.limits = c.shared.limits.Target(c.endpoint(), c.op.bucket, c.op.key, c.op.kind.reads())
 	if c.op.name == "DeleteObjects" {
@@ -82,6 +77,15 @@ func (c *call) Begin(ctx context.Context, stack *middleware.Stack, input any) (b
 		c.step.ResendRefused(input, isThrottle, func(rest any) { c.limits.SetKeys(operationOf(c.op.name, rest).changes) })
 	}
 
+	if c.client.Settings.Observe {
+		return true, stack.Deserialize.Add((*observer)(c), middleware.Before)
+	}
+
+	c.shared.counts.calls.Add(1)
+	if c.options.Retryer != nil && c.options.Retryer.MaxAttempts() > 0 && !c.shared.settings.DisableSlowDownPacing {
+		c.client.noteOnce(&c.client.notedAttemptLimit, "An S3 client has its own retryer or limit on attempts, so a call "+
+			"that meets SlowDown fails when those run out. Without one it waits for its turn.")
+	}
 	// Added this late, the wire step is below every middleware of the user's.
 	return true, errors.Join(
 		stack.Finalize.Insert(c, engine.RetryID, middleware.Before),

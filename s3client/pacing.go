@@ -51,6 +51,11 @@ func (r refusal) mayMeanOverload() bool {
 	return unavailable || r.status == http.StatusTooManyRequests
 }
 
+// isServed tells whether a status shows that the server has looked at a request.
+func isServed(status int) bool {
+	return status > 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests
+}
+
 // Costs implements engine.Policy.
 func (c *call) Costs(_ context.Context, costs []engine.Cost) []engine.Cost {
 	return c.limits.Costs(costs)

@@ -1,6 +1,7 @@
 package services
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"testing"
@@ -8,7 +9,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecs"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -76,6 +80,97 @@ func TestObserveChangesNoCall(t *testing.T) {
 		assert.Len(t, s.requests, 1)
 		assert.Positive(t, s.refused)
 		assert.EqualValues(t, s.refused, keel.Report().Operations[0].RefusedEntries)
+	})
+}
+
+func TestObserveNamesTheQuotaThatThrottled(t *testing.T) {
+	launch := func(j *job) call {
+		return bind(ecs.NewFromConfig(j.cfg).RunTask, &ecs.RunTaskInput{TaskDefinition: name, LaunchType: "FARGATE"})
+	}
+	for label, r := range map[string]*refusal{
+		"plain": throttlingException, "inside a 200": nil,
+		"disguised": {400, "InvalidParameterException", "Error retrieving subnet information (ErrorCode: RequestLimitExceeded)", ""},
+	} {
+		simulate(t, "Fargate, "+label, func(t *testing.T) {
+			j := newJob(t, refuseFirst(100, r), observe)
+			j.serve = func(request) string { return `{"failures":[{"reason":"Rate exceeded"}]}` }
+			assert.Equal(t, r == nil, launch(j)(t.Context()) == nil)
+			assert.EqualValues(t, j.requests, j.bucket(t, "fargate on demand launch").Throttles)
+		})
+	}
+	simulate(t, "one that all operations share", func(t *testing.T) {
+		shared := sim.NewBucket(40, 10)
+		j := newJob(t, func(request) *refusal {
+			if shared.Take(1) {
+				return nil
+			}
+			return throttling
+		}, observe)
+		client := elb.NewFromConfig(j.cfg)
+		steadily := func(c call) func() {
+			return func() {
+				attempt(t, 400, 1, func(ctx context.Context) error { time.Sleep(100 * time.Millisecond); return c(ctx) })
+			}
+		}
+		register := &elb.RegisterTargetsInput{TargetGroupArn: name, Targets: []elbtypes.TargetDescription{{Id: name}}}
+		together(steadily(bind(client.DescribeLoadBalancers, nil)), steadily(bind(client.RegisterTargets, register)))
+		assert.Greater(t, j.bucket(t, "all requests").Throttles, j.bucket(t, "non-mutating").Throttles)
+	})
+	simulate(t, "and no quota for a busy resource", func(t *testing.T) {
+		busy := &refusal{409, "ResourceConflictException", "The operation cannot be performed at this time. An update is in progress", ""}
+		j := newJob(t, refuseFirst(1, busy), observe)
+		require.Error(t, invoke(j.cfg)(t.Context()))
+		assert.Nil(t, j.keel.Report().Bottleneck)
+		assert.Equal(t, map[string]int64{"409 ResourceConflictException": 1}, j.keel.Report().Operations[0].Failures)
+	})
+	for want, body := range map[string]string{
+		`name reads in "a/"`: "",
+		"name (SSE-KMS)":     "<Error><Code>SlowDown</Code><Message>Please reduce your request rate for operations involving AWS KMS.</Message></Error>",
+	} {
+		simulate(t, want, func(t *testing.T) {
+			quota := sim.NewBucket(20, 20)
+			cfg := sim.HandlerConfig(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if time.Sleep(20 * time.Millisecond); !quota.Take(1) {
+					w.WriteHeader(http.StatusServiceUnavailable)
+					_, _ = io.WriteString(w, body)
+				}
+			}))
+			keel, err := evenkeel.Install(&cfg, observe)
+			require.NoError(t, err)
+			attempt(t, 300, 16, bind(s3.NewFromConfig(cfg).GetObject, &s3.GetObjectInput{Bucket: name, Key: new("a/b")}))
+			require.NotNil(t, keel.Report().Bottleneck)
+			assert.Equal(t, want, keel.Report().Bottleneck.Name)
+		})
+	}
+}
+
+func TestObserveSeesADownloadStallAndBreak(t *testing.T) {
+	simulate(t, "GetObject", func(t *testing.T) {
+		cfg, requests := sim.HandlerConfig(nil), 0
+		cfg.HTTPClient = smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) {
+			requests++
+			body, server := io.Pipe()
+			go func() {
+				time.Sleep(30 * time.Second)
+				_, _ = io.WriteString(server, "half")
+				server.CloseWithError(io.ErrUnexpectedEOF)
+			}()
+			return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Etag": {`"a"`}}, ContentLength: 8, Body: body}, nil
+		})
+		keel, err := evenkeel.Install(&cfg, observe)
+		require.NoError(t, err)
+		out, err := s3.NewFromConfig(cfg).GetObject(t.Context(), &s3.GetObjectInput{Bucket: name, Key: name})
+		require.NoError(t, err)
+		got, err := io.ReadAll(out.Body)
+		assert.Equal(t, io.ErrUnexpectedEOF, err)
+		assert.Equal(t, "half", string(got))
+		assert.NoError(t, out.Body.Close())
+		assert.Equal(t, 1, requests)
+
+		report := keel.Report()
+		assert.Equal(t, map[string]int64{"download": 1}, report.Operations[0].Failures)
+		require.Len(t, report.Losses, 1)
+		assert.Equal(t, 30*time.Second, report.Losses[0].Blocked)
 	})
 }
 

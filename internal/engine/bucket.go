@@ -28,7 +28,7 @@ type Bucket struct {
 
 	MergedCalls, MergedRequests atomic.Int64 // see report.Bucket
 
-	observedCalls, observedThrottles atomic.Int64 // see Common.Observe
+	observedThrottles atomic.Int64 // see Common.Observe
 
 	atDefault       bool // its ceiling is AWS's default, which the account may be above
 	checked         bool // its ceiling is only a claim; see adaptive.Options.Check
@@ -101,6 +101,9 @@ func (b *Bucket) narrowed(owner string, isSigner bool) *Bucket {
 
 func (b *Bucket) start(within *adaptive.Bucket) *Bucket {
 	s, ceiling, expected := b.Service, b.Limit, b.Expected
+	if s.Settings.Observe { // the bucket only counts
+		ceiling, b.checked = adaptive.Limit{}, false
+	}
 	var err error
 	b.Bucket, err = adaptive.NewBucket(ceiling, func(o *adaptive.Options) {
 		o.Name, o.Probe, o.Patience, o.Expected = b.Name(), s.Settings.Probe, s.Settings.Patience, expected.Rate

@@ -59,9 +59,6 @@ func (s Service) Install(h sdkshim.Hooks, newStep func(*Client) *Step) *Client {
 
 func (c *Client) stepFor(stack *middleware.Stack) *Step {
 	step := c.newStep(c)
-	if _, isTable := step.Policy.(*tableCall); c.Settings.Observe && !isTable { // a service's own policy acts
-		step = c.BuiltIn(c.ID).newStep(c)
-	}
 	step.client, step.stack = c, stack
 	return step
 }

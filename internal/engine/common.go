@@ -18,8 +18,8 @@ import (
 // start with the values of their environment variables, so code wins.
 type Common struct {
 	// AccountID names the account of credentials that do not tell theirs, such
-	// as an EC2 instance role or plain static keys. If it is empty, all such
-	// credentials count as one account.
+	// as an EC2 instance role or plain static keys. If it is empty, each
+	// such access key counts as an account.
 	AccountID string
 
 	// Patience is how long the server may throttle every attempt of a call, or

@@ -4,33 +4,36 @@ import (
 	"context"
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/evenkeel-go/evenkeel/adaptive"
 )
 
 const noteObserving = "Evenkeel only watched, because of EVENKEEL_OBSERVE or the Observe option. It changed no call."
 
-// observe counts an attempt, and teaches no token bucket.
-func (s *Step) observe(ctx context.Context, req *smithyhttp.Request, result any, err error) {
+// observe counts an attempt's outcome, and teaches no token bucket.
+func (s *Step) observe(req *smithyhttp.Request, result any, err error) {
 	var verdict Verdict
 	if s.stage == paid {
 		if s.batch != nil && err == nil {
 			s.countRefused(result)
 		}
-		verdict = s.Policy.Judge(result, err)
-		costs := s.Policy.Costs(ctx, s.costs[:0])
-		if verdict.Busy {
-			verdict.Throttle, verdict.Empty = err, costs[0].Bucket
+		if verdict = s.Policy.Judge(result, err); verdict.Busy && NamesThrottle(err) {
+			verdict.Throttle, verdict.Empty = err, s.costs[0].Bucket
 		}
-		CountObserved(verdict.Empty, costs...)
+		if verdict.Throttle != nil {
+			verdict.Empty.ObserveThrottle()
+		}
 	}
 	s.call.Tally.Answered(0, req.ContentLength, verdict.fault(err))
 }
 
-// CountObserved counts an attempt that would have paid the costs. empty is nil unless it was throttled.
-func CountObserved(empty *Bucket, costs ...Cost) {
+// ObserveAttempt counts an attempt. Under Observe no token bucket has a limit, so it never waits.
+func ObserveAttempt(costs ...Cost) {
 	for _, cost := range costs {
-		cost.Bucket.observedCalls.Add(1)
-	}
-	if empty != nil {
-		empty.observedThrottles.Add(1)
+		var counted adaptive.Call
+		_ = counted.Wait(context.Background(), adaptive.Cost{Bucket: cost.Bucket.Bucket, Tokens: cost.Tokens})
 	}
 }
+
+// ObserveThrottle counts a throttle without slowing the token bucket.
+func (b *Bucket) ObserveThrottle() { b.observedThrottles.Add(1) }

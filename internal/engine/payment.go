@@ -43,6 +43,7 @@ func (p *payment) HandleFinalize(ctx context.Context, in middleware.FinalizeInpu
 	keys := sdkshim.KeysOf(ctx)
 	s.Policy.ChargeTo(s.client.payerOf(keys))
 	if s.client.Settings.Observe {
+		ObserveAttempt(s.Policy.Costs(ctx, s.costs[:0])...)
 		s.stage = paid
 		return next.HandleFinalize(ctx, in)
 	}

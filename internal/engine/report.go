@@ -6,7 +6,6 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/evenkeel-go/evenkeel/adaptive"
 	"github.com/evenkeel-go/evenkeel/report"
 )
 
@@ -63,9 +62,7 @@ func (e *Engine) report(wanted func(service string) bool) report.Report {
 // Row returns the token bucket's row in the report.
 func (b *Bucket) Row() report.Bucket {
 	stats := b.Stats()
-	if b.Settings.Observe {
-		stats = adaptive.Stats{Attempts: b.observedCalls.Load(), Throttles: b.observedThrottles.Load()}
-	}
+	stats.Throttles += b.observedThrottles.Load()
 	_, documented := b.Quota.In(b.ID.Region)
 	return report.Bucket{
 		Service: b.ID.Service, Account: b.ID.Account, Region: b.ID.Region, Name: b.Quota.Name, Owner: b.ID.Owner,

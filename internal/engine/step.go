@@ -227,7 +227,7 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		return out, metadata, Final(err)
 	}
 	if s.client.Settings.Observe {
-		s.observe(ctx, req, out.Result, err)
+		s.observe(req, out.Result, err)
 		return out, metadata, err
 	}
 	verdict := s.judge(ctx, out.Result, err)

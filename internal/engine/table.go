@@ -147,9 +147,11 @@ func (c *tableCall) Judge(_ any, err error) (v Verdict) {
 	}
 	narrowest := c.costs[0].Bucket
 	if err != nil && c.service.findsOwners && c.service.Table.IsBusy(r) {
-		c.takeTurns()
-		c.turn.refused = true
-		narrowest.gates.close(c.turn.resource, err, c.service.Settings.Patience)
+		if !c.service.Settings.Observe {
+			c.takeTurns()
+			c.turn.refused = true
+			narrowest.gates.close(c.turn.resource, err, c.service.Settings.Patience)
+		}
 		return Verdict{Busy: true}
 	}
 	if narrowest.gates.count.Load() > 0 {
@@ -218,5 +220,6 @@ type refusal struct {
 func (b *Bucket) refusesOthers(narrowest *Bucket) bool {
 	const lately = 2 * time.Second
 	last := b.lastRefusal.Swap(&refusal{narrowest, time.Now()})
-	return last != nil && last.narrowest != narrowest && time.Since(last.at) < lately || b.Stats().Rate > 0
+	wasBlamed := b.Stats().Rate > 0 || b.observedThrottles.Load() > 0
+	return wasBlamed || last != nil && last.narrowest != narrowest && time.Since(last.at) < lately
 }

@@ -30,10 +30,11 @@ type folderLimit struct {
 }
 
 // calm tells whether the limit can go. A new one has not yet been told of its
-// throttle, and one that a bulk delete made may never be.
+// throttle, and one that a bulk delete made may never be. Under Observe
+// none is told, and all stay for the report.
 func (l folderLimit) calm() bool {
 	stats := l.Stats()
-	return stats.Rate == 0 && !stats.Throttling && (stats.Throttles > 0 || time.Since(l.made) > time.Second)
+	return !l.Settings.Observe && stats.Rate == 0 && !stats.Throttling && (stats.Throttles > 0 || time.Since(l.made) > time.Second)
 }
 
 // folders holds the limits on an S3 bucket's reads, or on its writes.
