@@ -7,10 +7,13 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	smithytime "github.com/aws/smithy-go/time"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -26,7 +29,7 @@ func TestVerdicts(t *testing.T) {
 				latencies[i] += time.Second
 			}
 		}
-		return newFigures(latencies, 0)
+		return newFigures(latencies)
 	}
 	assert.Contains(t, result{sample(5000, 0.01), sample(5000, 0)}.verdict(), "helps")
 	assert.Contains(t, result{sample(5000, 0), sample(5000, 0.01)}.verdict(), "harm")
@@ -40,12 +43,60 @@ func TestVerdicts(t *testing.T) {
 	assert.LessOrEqual(t, wrong, 3, "of 100 trials between equals")
 }
 
-func TestErrorsNameTheCause(t *testing.T) {
-	const listing = `<ListBucketResult><Contents><Key>k</Key><Size>%d</Size></Contents></ListBucketResult>`
-	refuse := func(w http.ResponseWriter, status int, code string) {
-		w.WriteHeader(status)
-		_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
+func TestVerdictsOnHardServers(t *testing.T) {
+	for name, tt := range map[string]struct {
+		requests, oneIn int // of the GETs, which meets the fault
+		delay           time.Duration
+		status          int
+		code, want      string
+	}{
+		"reads hang":             {requests: 2000, oneIn: 67, delay: time.Hour, want: "Hedging helps"},
+		"few reads are slow":     {requests: 2000, oneIn: 500, delay: 3 * time.Second, want: "Too few requests"},
+		"S3 throttles":           {requests: 1000, oneIn: 5, status: 503, code: "SlowDown", want: "S3 throttled"},
+		"some reads are refused": {requests: 1000, oneIn: 5, status: 403, code: "AccessDenied", want: "AccessDenied"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv("EVENKEEL_HEDGING", "off")
+			synctest.Test(t, func(t *testing.T) {
+				var mu sync.Mutex
+				var stocks, evenkeels int
+				cfg := sim.HandlerConfig(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if r.URL.Query().Has("list-type") {
+						_, _ = fmt.Fprintf(w, listing, 1)
+						return
+					}
+					// Each side meets the fault equally often. Only the stock one states a limit on attempts.
+					mu.Lock()
+					count := &evenkeels
+					if strings.Contains(r.Header.Get("Amz-Sdk-Request"), "max=") {
+						count = &stocks
+					}
+					*count++
+					isFaulty := *count%tt.oneIn == 0
+					mu.Unlock()
+					if time.Sleep(25 * time.Millisecond); isFaulty && tt.status != 0 {
+						refuse(w, tt.status, tt.code)
+					} else if isFaulty {
+						_ = smithytime.SleepWithContext(r.Context(), tt.delay)
+					}
+				}))
+				var out strings.Builder
+				require.NoError(t, command{bucket: "data", requests: tt.requests}.run(t.Context(), cfg, &out, io.Discard))
+				assert.Contains(t, out.String(), tt.want)
+				time.Sleep(2 * time.Hour) // for the requests that lost
+			})
+		})
 	}
+}
+
+const listing = `<ListBucketResult><Contents><Key>k</Key><Size>%d</Size></Contents></ListBucketResult>`
+
+func refuse(w http.ResponseWriter, status int, code string) {
+	w.WriteHeader(status)
+	_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", code)
+}
+
+func TestErrorsNameTheCause(t *testing.T) {
 	for want, server := range map[string]http.HandlerFunc{
 		`"data" does not exist`: func(w http.ResponseWriter, _ *http.Request) { refuse(w, 404, "NoSuchBucket") },
 		"need s3:ListBucket":    func(w http.ResponseWriter, _ *http.Request) { refuse(w, 403, "AccessDenied") },

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/evenkeel-go/evenkeel"
+	"github.com/evenkeel-go/evenkeel/hedging"
 )
 
 const (
@@ -33,10 +34,10 @@ type side struct {
 	client *s3.Client
 	keel   *evenkeel.Keel
 
-	mu        sync.Mutex
-	latencies []time.Duration
-	failed    int
-	failure   error // the first
+	mu            sync.Mutex
+	latencies     []time.Duration
+	reads, failed int
+	failure       error // the first
 }
 
 // newSide gives each side a pool of its own, of the same size. The stock one is only observed, to count its retries.
@@ -48,7 +49,12 @@ func newSide(cfg aws.Config, stock bool) (*side, error) {
 	if ok {
 		cfg.HTTPClient = pool.WithTransportOptions(func(t *http.Transport) { t.MaxIdleConnsPerHost = 2 * readers })
 	}
-	keel, err := evenkeel.Install(&cfg, func(o *evenkeel.Options) { o.Observe, o.Disabled = stock, false })
+	keel, err := evenkeel.Install(&cfg, func(o *evenkeel.Options) {
+		o.Observe, o.Disabled = stock, false
+		if o.S3.Hedging == hedging.Off { // by a variable that is meant for the job
+			o.S3.Hedging = hedging.Learned
+		}
+	})
 	return &side{keel: keel, client: s3.NewFromConfig(cfg, func(o *s3.Options) {
 		o.UsePathStyle, o.DisableLogOutputChecksumValidationSkipped = o.BaseEndpoint != nil, true
 	})}, err
@@ -81,7 +87,7 @@ func newTrial(ctx context.Context, cfg aws.Config, bucket, prefix string) (*tria
 		}
 	}
 	if len(t.keys) == 0 {
-		return nil, fmt.Errorf("no objects to read under %q in the bucket %q: it is empty, or has only empty or archived ones", prefix, bucket)
+		return nil, fmt.Errorf("no objects to read under %q in the bucket %q: there are none, or the first 1,000 are empty or archived", prefix, bucket)
 	}
 	if err := t.read(ctx, t.stock, t.keys[0]); err != nil {
 		return nil, explain(err, bucket, "s3:GetObject")
@@ -125,9 +131,10 @@ func (t *trial) measure(ctx context.Context, s *side, key *string) {
 	took := time.Since(start)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil {
+	if s.reads++; err == nil || took >= readTimeout { // a read that hangs is the worst of the tail
 		s.latencies = append(s.latencies, took)
-	} else {
+	}
+	if err != nil {
 		s.failed, s.failure = s.failed+1, cmp.Or(s.failure, err)
 	}
 }
@@ -149,7 +156,7 @@ func (t *trial) run(ctx context.Context, requests int, progress func()) (result,
 	if err := cmp.Or(pairs.Wait(), ctx.Err()); err != nil {
 		return result{}, fmt.Errorf("interrupted: %w", err)
 	}
-	if len(t.stock.latencies) == 0 || len(t.evenkeel.latencies) == 0 {
+	if t.stock.failed == requests || t.evenkeel.failed == requests {
 		return result{}, fmt.Errorf("every read failed: %w", cmp.Or(t.stock.failure, t.evenkeel.failure))
 	}
 	return result{t.stock.figures(), t.evenkeel.figures()}, nil
