@@ -166,3 +166,23 @@ func TestTransferManagers(t *testing.T) {
 		require.True(t, bytes.Equal(data, streamed))
 	})
 }
+
+func TestStoreCopiesParts(t *testing.T) {
+	store := sim.NewS3Store()
+	client, ctx, bucket, key := newS3(sim.HandlerConfig(store)), t.Context(), new("b"), new("copy")
+	store.Put("b", "k", []byte("0123456789"))
+	upload, err := client.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: bucket, Key: key})
+	require.NoError(t, err)
+	part, err := client.UploadPartCopy(ctx, &s3.UploadPartCopyInput{
+		Bucket: bucket, Key: key, UploadId: upload.UploadId, PartNumber: aws.Int32(1),
+		CopySource: new("b/k"), CopySourceRange: new("bytes=2-5"),
+	})
+	require.NoError(t, err)
+	_, err = client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+		Bucket: bucket, Key: key, UploadId: upload.UploadId,
+		MultipartUpload: &types.CompletedMultipartUpload{Parts: []types.CompletedPart{{PartNumber: aws.Int32(1), ETag: part.CopyPartResult.ETag}}},
+	})
+	require.NoError(t, err)
+	stored, _ := store.Get("b", "copy")
+	require.Equal(t, "2345", string(stored))
+}

@@ -45,13 +45,26 @@ func (s *S3Store) putObject(w http.ResponseWriter, r *http.Request, t s3Target) 
 	return s.commit(w, r, t, &object{data: data, etag: etagOf(data), header: storedHeaders(r.Header)})
 }
 
-func (s *S3Store) copyObject(w http.ResponseWriter, r *http.Request, t s3Target) *APIError {
+func (s *S3Store) copySource(r *http.Request) (*object, *APIError) {
 	from, err := url.Parse("/" + strings.TrimPrefix(r.Header.Get("X-Amz-Copy-Source"), "/"))
 	if err != nil {
-		return apiErrorf(http.StatusBadRequest, "InvalidArgument", "%v", err)
+		return nil, apiErrorf(http.StatusBadRequest, "InvalidArgument", "%v", err)
 	}
 	bucket, key := splitS3Path(from.Path)
-	source, failure := s.find(objectKey{bucket, key}, from.Query().Get("versionId"))
+	return s.find(objectKey{bucket, key}, from.Query().Get("versionId"))
+}
+
+func (s *S3Store) copiedPart(r *http.Request) ([]byte, *APIError) {
+	source, failure := s.copySource(r)
+	if failure != nil {
+		return nil, failure
+	}
+	part, failure := rangeSpan(r.Header.Get("X-Amz-Copy-Source-Range"), len(source.data))
+	return source.data[part.start:part.end], failure
+}
+
+func (s *S3Store) copyObject(w http.ResponseWriter, r *http.Request, t s3Target) *APIError {
+	source, failure := s.copySource(r)
 	if failure != nil {
 		return failure
 	}
@@ -125,6 +138,10 @@ func (s *S3Store) uploadPart(w http.ResponseWriter, r *http.Request, t s3Target)
 		return apiErrorf(http.StatusBadRequest, "InvalidArgument", "Bad part number %q.", t.query.Get("partNumber"))
 	}
 	data, failure := readPayload(w, r)
+	isCopy := r.Header.Get("X-Amz-Copy-Source") != ""
+	if isCopy {
+		data, failure = s.copiedPart(r)
+	}
 	if failure != nil {
 		return failure
 	}
@@ -137,7 +154,7 @@ func (s *S3Store) uploadPart(w http.ResponseWriter, r *http.Request, t s3Target)
 	}
 	upload.parts[number] = part
 	w.Header().Set("ETag", part.etag)
-	if r.Header.Get("X-Amz-Copy-Source") != "" { // only its answer is simulated
+	if isCopy {
 		writeXML(w, http.StatusOK, "CopyPartResult", struct{ ETag string }{part.etag})
 	}
 	return nil
