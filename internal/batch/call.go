@@ -13,6 +13,7 @@ type Call struct {
 	op         *Operation
 	input      reflect.Value
 	isThrottle func(code, message string) bool
+	digest     uint64 // of the input, before the first request
 
 	answer reflect.Value // the outputs so far, joined; invalid until the first
 	// results has each entry's latest result or failure. unmatched has failures that name no entry.
@@ -23,6 +24,7 @@ type Call struct {
 // Begin takes the caller's input, and what tells a refused entry from one that failed otherwise.
 func (op *Operation) Begin(input any, isThrottle func(code, message string) bool) *Call {
 	c := &Call{op: op, input: reflect.ValueOf(input), isThrottle: isThrottle}
+	c.digest = digest(c.input, "")
 	if op.Unprocessed == "" {
 		c.results = make([]reflect.Value, op.Size(input))
 		for i := range c.results {
@@ -30,6 +32,12 @@ func (op *Operation) Begin(input any, isThrottle func(code, message string) bool
 		}
 	}
 	return c
+}
+
+// WentAsGiven tells whether the input is still as it was, and is what the first request was made from.
+// If middleware has changed it, results may belong to other entries, and a resend would change them twice.
+func (c *Call) WentAsGiven(serialized any) bool {
+	return digest(c.input, "") == c.digest && digest(reflect.ValueOf(serialized), "") == c.digest
 }
 
 // Refused counts the entries that an output refuses, and gives the words of one refusal.
@@ -53,10 +61,9 @@ func (c *Call) isRefused(result reflect.Value) bool {
 	return code != "" && c.isThrottle(code, text(result, c.op.Message))
 }
 
-// Add takes the output of the latest request, and empties it: the SDK fills the same one each time.
+// Add takes the output of the latest request.
 func (c *Call) Add(output any) {
 	op, later := c.op, clone(reflect.ValueOf(output).Elem())
-	reflect.ValueOf(output).Elem().SetZero()
 	listed := field(later, op.Results+op.Failures+op.Unprocessed)
 	list := clone(listed)
 	switch {

@@ -1,8 +1,6 @@
 package batch
 
 import (
-	"fmt"
-	"math/big"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,14 +20,14 @@ func ownEntries(input, listed reflect.Value) reflect.Value {
 		}
 		table := clone(input.MapIndex(name))
 		entries := entriesOf(table)
-		sent := map[string][]reflect.Value{}
+		sent := map[uint64][]reflect.Value{}
 		for _, entry := range entries.Seq2() {
-			id := content(entry, "")
+			id := digest(entry, "")
 			sent[id] = append(sent[id], entry)
 		}
 		entries.SetZero()
 		for _, entry := range entriesOf(left).Seq2() {
-			id := content(entry, "")
+			id := digest(entry, "")
 			if len(sent[id]) == 0 {
 				return reflect.Value{}
 			}
@@ -61,47 +59,4 @@ func entriesOf(table reflect.Value) reflect.Value {
 		return field(table, "Keys")
 	}
 	return table
-}
-
-// content is the same for values that DynamoDB takes for equal: it may spell a number
-// otherwise, and reorder a set. member is the attribute type that holds v, such as "NS".
-func content(v reflect.Value, member string) string {
-	var parts []string
-	switch v.Kind() {
-	case reflect.Invalid:
-		return "nil"
-	case reflect.Interface, reflect.Pointer:
-		return content(v.Elem(), member)
-	case reflect.Struct:
-		member = strings.TrimPrefix(v.Type().Name(), "AttributeValueMember")
-		for f, value := range v.Fields() {
-			if f.IsExported() {
-				parts = append(parts, content(value, member))
-			}
-		}
-	case reflect.Map:
-		for key, value := range v.Seq2() {
-			parts = append(parts, fmt.Sprintf("%q:%s", key, content(value, "")))
-		}
-		slices.Sort(parts)
-	case reflect.Slice:
-		if v.Type().Elem().Kind() == reflect.Uint8 {
-			return fmt.Sprintf("%x;", v)
-		}
-		for _, element := range v.Seq2() {
-			parts = append(parts, content(element, member))
-		}
-		if member == "SS" || member == "NS" || member == "BS" {
-			slices.Sort(parts)
-		}
-	default:
-		text := fmt.Sprint(v)
-		if member == "N" || member == "NS" {
-			if number, ok := new(big.Rat).SetString(text); ok {
-				text = number.String()
-			}
-		}
-		return fmt.Sprintf("%q", text)
-	}
-	return member + "(" + strings.Join(parts, ",") + ")"
 }

@@ -13,12 +13,20 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
+const batchID = "evenkeel.Batch"
+
 // ResendRefused has the step send again the entries of a batch that are refused inside
 // a successful answer. It does nothing for any other call. changed, which may be nil,
 // is told of each further input.
 func (s *Step) ResendRefused(input any, isThrottle func(code, message string) bool, changed func(input any)) {
 	if op := batch.Of(s.client.ID, s.stack.ID()); op != nil {
 		s.batch = &resender{Call: op.Begin(input, isThrottle), op: op, changed: changed, entries: op.Size(input)}
+		// Without these steps nothing is sent again, since no input is seen to go as it was given.
+		_, _ = s.stack.Serialize.Remove(batchID) // those of an earlier call on this stack
+		_, _ = s.stack.Deserialize.Remove(batchID)
+		if s.stack.Deserialize.Insert(s.batch, "OperationDeserializer", middleware.Before) == nil {
+			_ = s.stack.Serialize.Insert(s.batch, "OperationSerializer", middleware.Before)
+		}
 	}
 }
 
@@ -28,12 +36,33 @@ type resender struct {
 	op      *batch.Operation
 	changed func(input any)
 
+	serialized, deserialized any // the SDK's own input and output, below all other middleware
+
 	entries, refused int                    // of the latest request
 	refusal          smithy.GenericAPIError // of one of its entries
 	resending        bool                   // an answer is in hand, so the call can no longer fail
 	answered         bool                   // the latest request succeeded, whatever middleware above made of that
 	progressAt       time.Time
 	fruitless        int // answers in a row that refused every entry
+}
+
+func (*resender) ID() string { return batchID }
+
+func (r *resender) HandleSerialize(ctx context.Context, in middleware.SerializeInput, next middleware.SerializeHandler) (
+	middleware.SerializeOutput, middleware.Metadata, error,
+) {
+	r.serialized = in.Parameters
+	return next.HandleSerialize(ctx, in)
+}
+
+func (r *resender) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
+	middleware.DeserializeOutput, middleware.Metadata, error,
+) {
+	out, metadata, err := next.HandleDeserialize(ctx, in)
+	if err == nil {
+		r.deserialized = out.Result
+	}
+	return out, metadata, err
 }
 
 // countRefused reads a successful answer.
@@ -50,6 +79,10 @@ func (s *Step) resend(
 	ctx context.Context, result any, metadata middleware.Metadata, next middleware.InitializeHandler,
 ) (any, middleware.Metadata) {
 	r := s.batch
+	if !r.WentAsGiven(r.serialized) {
+		s.client.Note("Middleware changes the input of a batch, so its refused entries are left to the caller.")
+		return result, metadata
+	}
 	r.resending, r.progressAt = true, time.Now()
 	r.Add(result)
 	for s.mayResend() {
@@ -64,6 +97,7 @@ func (s *Step) resend(
 			r.changed(input)
 		}
 		sdkshim.ForgetChecksum(s.stack)
+		sdkshim.ForgetOutput(r.deserialized)
 		r.answered = false
 		out, later, err := next.HandleInitialize(ctx, middleware.InitializeInput{Parameters: input})
 		if err != nil {

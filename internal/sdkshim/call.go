@@ -22,6 +22,14 @@ func callOptions(stack *middleware.Stack) (options reflect.Value, ok bool) {
 // of one interface value have the same Identity, which keeps that value alive.
 type Identity [2]unsafe.Pointer
 
+// ForgetOutput empties an output before the stack runs again. The SDK fills the same
+// one each time, and would leave in it the fields that a later answer omits.
+func ForgetOutput(output any) {
+	if v := reflect.Indirect(reflect.ValueOf(output)); v.CanSet() {
+		v.SetZero()
+	}
+}
+
 // ForgetChecksum readies a stack for another body. The SDK keeps the checksum of the
 // first in private fields of a step, for its retries.
 func ForgetChecksum(stack *middleware.Stack) {

@@ -7,6 +7,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	kinesistypes "github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/smithy-go/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -111,5 +115,69 @@ func TestOnlyTheInputsOwnEntriesAreSentAgain(t *testing.T) {
 		require.Len(t, *bodies, 2)
 		assert.Equal(t, (*bodies)[0], (*bodies)[1])
 		assert.Len(t, keys["name"].Keys, 1)
+	})
+}
+
+func TestAnInputThatMiddlewareChangesIsNotSentAgain(t *testing.T) {
+	for label, change := range map[string]func(*kinesis.PutRecordsInput) *kinesis.PutRecordsInput{
+		"an entry, in place": func(in *kinesis.PutRecordsInput) *kinesis.PutRecordsInput {
+			in.Records[1].Data[0]++
+			return in
+		},
+		"the stream, in place": func(in *kinesis.PutRecordsInput) *kinesis.PutRecordsInput {
+			in.StreamName = new("tenant-" + *in.StreamName)
+			return in
+		},
+		"the order, in a copy": func(in *kinesis.PutRecordsInput) *kinesis.PutRecordsInput {
+			return &kinesis.PutRecordsInput{StreamName: name, Records: []kinesistypes.PutRecordsRequestEntry{in.Records[1], in.Records[0]}}
+		},
+	} {
+		simulate(t, label, func(t *testing.T) {
+			j := newJob(t, admitAll)
+			j.serve = func(request) string {
+				return `{"FailedRecordCount":1,"Records":[{"SequenceNumber":"1"},{"ErrorCode":"ProvisionedThroughputExceededException"}]}`
+			}
+			changer := middleware.SerializeMiddlewareFunc("change", func(ctx context.Context, in middleware.SerializeInput, next middleware.SerializeHandler) (
+				middleware.SerializeOutput, middleware.Metadata, error,
+			) {
+				in.Parameters = change(in.Parameters.(*kinesis.PutRecordsInput))
+				return next.HandleSerialize(ctx, in)
+			})
+			records := []kinesistypes.PutRecordsRequestEntry{{Data: []byte("a"), PartitionKey: name}, {Data: []byte("b"), PartitionKey: name}}
+			out, err := kinesis.NewFromConfig(j.cfg).PutRecords(t.Context(), &kinesis.PutRecordsInput{StreamName: name, Records: records},
+				kinesis.WithAPIOptions(func(s *middleware.Stack) error { return s.Serialize.Add(changer, middleware.Before) }))
+			require.NoError(t, err)
+			assert.EqualValues(t, 1, *out.FailedRecordCount)
+			assert.Equal(t, 1, j.requests)
+			assert.Contains(t, j.keel.Report().String(), "Middleware changes the input")
+		})
+	}
+}
+
+func TestAnOutputThatMiddlewareCopiesKeepsNoEarlierRefusal(t *testing.T) {
+	copier := middleware.FinalizeMiddlewareFunc("copy", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+		middleware.FinalizeOutput, middleware.Metadata, error,
+	) {
+		out, metadata, err := next.HandleFinalize(ctx, in)
+		if err == nil {
+			out.Result = new(*out.Result.(*sqs.SendMessageBatchOutput))
+		}
+		return out, metadata, err
+	})
+	simulate(t, "SendMessageBatch", func(t *testing.T) {
+		j := newJob(t, admitAll)
+		j.serve = func(r request) string {
+			if r.nth == 1 {
+				return `{"Failed":[{"Id":"a","Code":"RequestThrottled"}]}`
+			}
+			return `{"Successful":[{"Id":"a"}]}`
+		}
+		in := &sqs.SendMessageBatchInput{QueueUrl: name, Entries: []sqstypes.SendMessageBatchRequestEntry{{Id: new("a"), MessageBody: name}}}
+		out, err := sqs.NewFromConfig(j.cfg).SendMessageBatch(t.Context(), in,
+			sqs.WithAPIOptions(func(s *middleware.Stack) error { return s.Finalize.Add(copier, middleware.After) }))
+		require.NoError(t, err)
+		assert.Equal(t, 2, j.requests)
+		assert.Len(t, out.Successful, 1)
+		assert.Empty(t, out.Failed)
 	})
 }
