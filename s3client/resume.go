@@ -108,8 +108,12 @@ func (c *call) Fetch(ctx context.Context, span download.Span, offset int64, avoi
 	*r.output = s3.GetObjectOutput{} // its maps and pointers are the caller's now
 	c.step.Restart()
 	c.history = history{needsFresh: true, avoid: avoid}
-	_, _, err := c.runRetryLoop(ctx, rangeRequest(r.request, span, offset), r.next)
-	if err == nil {
+	out, _, err := c.runRetryLoop(ctx, rangeRequest(r.request, span, offset), r.next)
+	if output, ok := out.Result.(*s3.GetObjectOutput); ok && err == nil && output.Body != nil {
+		_ = output.Body.Close() // it is empty, but middleware may hold something until then
+	}
+	// Middleware that reads a body at once fails on the empty one. The bytes are good all the same.
+	if err == nil || r.source != nil {
 		err = checkResumed(r.response, span, offset)
 	}
 	if err != nil {
