@@ -137,7 +137,11 @@ func TestObserveNamesTheQuotaThatThrottled(t *testing.T) {
 			}))
 			keel, err := evenkeel.Install(&cfg, observe)
 			require.NoError(t, err)
-			attempt(t, 300, 16, bind(s3.NewFromConfig(cfg).GetObject, &s3.GetObjectInput{Bucket: name, Key: new("a/b")}))
+			client := s3.NewFromConfig(cfg)
+			attempt(t, 300, 16, func(ctx context.Context) error {
+				_, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: name, Key: new("a/b")}) // the SDK writes into its input
+				return err
+			})
 			require.NotNil(t, keel.Report().Bottleneck)
 			assert.Equal(t, want, keel.Report().Bottleneck.Name)
 		})
