@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 
@@ -31,8 +33,20 @@ func (c command) journal(cfg aws.Config, version1Digest string) (_ ecsclient.Jou
 		client := s3.NewFromConfig(cfg, func(o *s3.Options) { o.UsePathStyle = o.BaseEndpoint != nil })
 		return journal.S3{Client: client, Bucket: parts[1], Prefix: parts[2]}, c.journalPath
 	}
-	path := cmp.Or(c.journalPath, fileName(c.job.Key))
-	return journal.File{Path: path, Version1Digest: version1Digest}, path
+	return journal.File{Path: c.journalFile(), Version1Digest: version1Digest}, c.journalFile()
+}
+
+func (c command) journalFile() string { return cmp.Or(c.journalPath, fileName(c.job.Key)) }
+
+// journalBeginsWith tells whether the first header of the job's file has the digest.
+func (c command) journalBeginsWith(digest string) bool {
+	file, err := os.Open(c.journalFile())
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	var header struct{ Digest string }
+	return json.NewDecoder(file).Decode(&header) == nil && header.Digest == digest
 }
 
 // fileName is part of the stored format: a rerun must find the file. A key that is no

@@ -61,6 +61,23 @@ func TestAJournalOfVersion1OpensWhole(t *testing.T) {
 	})
 }
 
+// Version 1 took a null for an empty argument, and half a character for U+FFFD.
+func TestAJournalOfVersion1OpensWithItemsThatAreNowRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		overrides := saved(t, strings.Repeat(`{"containerOverrides":[{"name":"main","command":["\ud83d",null]}]}`+"\n", 5))
+		tasks := sim.NewTasks()
+		_, err := runFiles(t, tasks, overrides, saved(t, version1), "")
+		require.ErrorContains(t, err, "line 1: \\ud83d is half of a character")
+
+		path := saved(t, strings.Replace(version1, "c1ab7d056a84a89121069d056ef69f80", "8b60427e8614f98ed88c89efb41acf89", 1))
+		for range 2 {
+			_, err = runFiles(t, tasks, overrides, path, "")
+			assert.ErrorContains(t, err, "2 of 5 tasks did not succeed. 1 are lost")
+			assert.Len(t, tasks.Launched(), 2)
+		}
+	})
+}
+
 func TestARerunHoursLater(t *testing.T) {
 	t.Chdir(t.TempDir())
 	synctest.Test(t, func(t *testing.T) {

@@ -78,9 +78,12 @@ func (c command) run(ctx context.Context, cfg aws.Config, out io.Writer, termina
 	digest := sha256.New() // as a journal of version 1 has it
 	_, _ = fmt.Fprintln(digest, cfg.Region, *c.job.Input.Cluster, *c.job.Input.TaskDefinition, c.job.Count)
 	if c.overridesPath != "" {
-		if c.job.Items, err = readOverrides(c.overridesPath, digest); err != nil {
-			return fmt.Errorf("-overrides: %w", err)
-		}
+		c.job.Items, err = readOverrides(c.overridesPath, digest)
+	}
+	version1Digest := fmt.Sprintf("%x", digest.Sum(nil)[:16])
+	// A job that version 1 began with altered items must keep them, or its journal would not match.
+	if err != nil && (!errors.As(err, new(alteredError)) || !c.journalBeginsWith(version1Digest)) {
+		return fmt.Errorf("-overrides: %w", err)
 	}
 	if c.timeout > 0 {
 		var cancel context.CancelFunc
@@ -101,7 +104,7 @@ func (c command) run(ctx context.Context, cfg aws.Config, out io.Writer, termina
 	}
 
 	var place string
-	c.options.Journal, place = c.journal(cfg, fmt.Sprintf("%x", digest.Sum(nil)[:16]))
+	c.options.Journal, place = c.journal(cfg, version1Digest)
 	_, _ = fmt.Fprintln(out, "Journal:", place)
 
 	progress := newProgress(out, c.job.Count+len(c.job.Items), terminal)

@@ -40,13 +40,13 @@ func readOverrides(path string, digest io.Writer) ([]types.TaskOverride, error) 
 	}
 	items, err := parseOverrides(text, digest)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		err = fmt.Errorf("%s: %w", path, err)
 	}
-	return items, nil
+	return items, err
 }
 
 // parseOverrides takes JSON Lines, objects that span lines, or one array of them.
-func parseOverrides(text []byte, digest io.Writer) (items []types.TaskOverride, _ error) {
+func parseOverrides(text []byte, digest io.Writer) (items []types.TaskOverride, altered error) {
 	if len(text) > maxOverridesSize {
 		return nil, errors.New("larger than 256 MiB")
 	}
@@ -75,8 +75,10 @@ func parseOverrides(text []byte, digest io.Writer) (items []types.TaskOverride, 
 	}
 	for i, end := range offsets[1:] {
 		item, err := parseOverride(bytes.TrimLeft(text[offsets[i]:end], ", \t\r\n"), digest)
-		if err != nil {
+		if isAltered := errors.As(err, new(alteredError)); err != nil && !isAltered {
 			return nil, failAt(offsets[i], err)
+		} else if isAltered && altered == nil {
+			altered = failAt(offsets[i], err)
 		}
 		items = append(items, item)
 	}
@@ -86,7 +88,7 @@ func parseOverrides(text []byte, digest io.Writer) (items []types.TaskOverride, 
 	if len(items) == 0 {
 		return nil, fmt.Errorf("no tasks: want lines such as %s", exampleLine)
 	}
-	return items, nil
+	return items, altered
 }
 
 func parseOverride(value json.RawMessage, digest io.Writer) (item types.TaskOverride, _ error) {
@@ -97,14 +99,7 @@ func parseOverride(value json.RawMessage, digest io.Writer) (item types.TaskOver
 	if json.Unmarshal(value, &fields) != nil || fields == nil {
 		return item, fmt.Errorf("want an object such as %s", exampleLine)
 	}
-	for _, escape := range escapes.FindAllSubmatch(value, -1) {
-		if escape[1] != nil {
-			return item, fmt.Errorf("%s is half of a character, whose other half is missing", escape[0])
-		}
-	}
-	if name := listWithNull("", fields); name != "" {
-		return item, fmt.Errorf("field %s holds a null: remove it, or give it a value", name)
-	}
+	altered := findAlteration(value, fields)
 	if err := json.NewEncoder(digest).Encode(fields); err != nil {
 		return item, err
 	}
@@ -130,7 +125,24 @@ func parseOverride(value json.RawMessage, digest io.Writer) (item types.TaskOver
 			return item, errors.New(`a container override has no "name"`)
 		}
 	}
-	return item, nil
+	return item, altered
+}
+
+// alteredError is about JSON that decodes, but not to what it says. It comes with the items.
+type alteredError string
+
+func (e alteredError) Error() string { return string(e) }
+
+func findAlteration(value json.RawMessage, fields map[string]any) error {
+	for _, escape := range escapes.FindAllSubmatch(value, -1) {
+		if escape[1] != nil {
+			return alteredError(string(escape[0]) + " is half of a character, whose other half is missing")
+		}
+	}
+	if name := listWithNull("", fields); name != "" {
+		return alteredError("field " + name + " holds a null: remove it, or give it a value")
+	}
+	return nil
 }
 
 // escapes matches each escape of JSON, and captures a surrogate that is not one of a pair.
