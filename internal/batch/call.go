@@ -24,7 +24,7 @@ type Call struct {
 // Begin takes the caller's input, and what tells a refused entry from one that failed otherwise.
 func (op *Operation) Begin(input any, isThrottle func(code, message string) bool) *Call {
 	c := &Call{op: op, input: reflect.ValueOf(input), isThrottle: isThrottle}
-	c.digest = digest(c.input, "")
+	c.digest = exactly.digest(c.input)
 	if op.Unprocessed == "" {
 		c.results = make([]reflect.Value, op.Size(input))
 		for i := range c.results {
@@ -37,7 +37,7 @@ func (op *Operation) Begin(input any, isThrottle func(code, message string) bool
 // WentAsGiven tells whether the input is still as it was, and is what the first request was made from.
 // If middleware has changed it, results may belong to other entries, and a resend would change them twice.
 func (c *Call) WentAsGiven(serialized any) bool {
-	return digest(c.input, "") == c.digest && digest(reflect.ValueOf(serialized), "") == c.digest
+	return exactly.digest(c.input) == c.digest && exactly.digest(reflect.ValueOf(serialized)) == c.digest
 }
 
 // Refused counts the entries that an output refuses, and gives the words of one refusal.

@@ -22,12 +22,12 @@ func ownEntries(input, listed reflect.Value) reflect.Value {
 		entries := entriesOf(table)
 		sent := map[uint64][]reflect.Value{}
 		for _, entry := range entries.Seq2() {
-			id := digest(entry, "")
+			id := loosely.digest(entry)
 			sent[id] = append(sent[id], entry)
 		}
 		entries.SetZero()
 		for _, entry := range entriesOf(left).Seq2() {
-			id := digest(entry, "")
+			id := loosely.digest(entry)
 			if len(sent[id]) == 0 {
 				return reflect.Value{}
 			}
