@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,6 +52,21 @@ func TestInvocationsAddUp(t *testing.T) {
 
 	_, err := runBench(t, "-out", out, "-rounds", "0")
 	assert.ErrorContains(t, err, "is from -scale 0.005")
+}
+
+func TestEveryScenarioIsReportedAfterSeveralRounds(t *testing.T) {
+	book, err := openResults("", 1)
+	require.NoError(t, err)
+	all := slices.Concat(targetScenarios(), sweepScenarios())
+	for _, s := range all {
+		for range 2 {
+			require.NoError(t, book.add(result{Scenario: s.name, Contestant: keel, outcome: outcome{Tail: []point{{1, 1}}}}))
+		}
+	}
+	report := markdown(all, book, true)
+	for _, s := range all {
+		assert.Contains(t, report, "("+plotFile(s)+")")
+	}
 }
 
 func TestMissingValkeyIsReported(t *testing.T) {

@@ -30,16 +30,18 @@ var colours = map[contestant]color.Color{
 
 func plotFile(s scenario) string { return s.name + ".png" }
 
-// curves returns each contestant's middle round, by the scenario's first target,
+// curves returns each contestant's middle round, by the scenario's first target if there is one,
 // if it has anything to plot.
 func curves(s scenario, book *results) (chosen []result) {
 	for _, c := range allContestants {
 		rounds := book.of(s.name, c)
-		slices.SortFunc(rounds, func(a, b result) int {
-			x, _ := s.targets[0].of(a)
-			y, _ := s.targets[0].of(b)
-			return cmp.Compare(x, y)
-		})
+		if len(s.targets) > 0 {
+			slices.SortFunc(rounds, func(a, b result) int {
+				x, _ := s.targets[0].of(a)
+				y, _ := s.targets[0].of(b)
+				return cmp.Compare(x, y)
+			})
+		}
 		if len(rounds) == 0 {
 			continue
 		}
