@@ -42,7 +42,7 @@ type feedback struct {
 	climbedAt   time.Duration
 	inheritedAt time.Duration // see Options.Within
 	pause       float64       // seconds, while the server admits nothing
-	throttle    error         // the latest
+	throttle    error         // for a source's stall only: an SDK's error holds its whole request
 	slowed      bool          // OnRateChange has yet to hear of a recovery
 
 	// Every answer from silentSince to throttledAt has been a throttle.
@@ -137,7 +137,7 @@ func (b *Bucket) admitted(r receipt, refusals int) {
 	b.refillLocked()
 	b.roundTrip.Observe(b.now - r.at)
 	b.suspects.admitted(r.at, refusals)
-	b.silentSince = never
+	b.silentSince, b.throttle = never, nil
 	if r.granted {
 		b.source.Admitted()
 		b.mu.Unlock()
@@ -210,7 +210,9 @@ func (b *Bucket) throttled(r refusal, err error) (stalled error) {
 	if b.silentSince == never || b.now-b.throttledAt >= max(learn.Calm, b.quota.timeFor(4), b.pace.timeFor(4+b.pause*b.pace.rate)) {
 		b.silentSince = b.now
 	}
-	b.throttledAt, b.throttle = b.now, err
+	if b.throttledAt = b.now; b.source != nil {
+		b.throttle = err
+	}
 	silence := b.now - b.silentSince
 
 	cut := r.Tokens > 0 && !b.causedByCheckLocked(r.receipt) && b.learnLocked(r)

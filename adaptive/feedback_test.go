@@ -2,8 +2,11 @@ package adaptive
 
 import (
 	"context"
+	"net/url"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -186,4 +189,20 @@ func TestOneSlowAnswerMakesNoWaitingCallLate(t *testing.T) {
 		c.callers.Wait()
 		assert.Len(t, c.passed, 150)
 	})
+}
+
+// An SDK's error holds its response, and through that the request's body and context.
+func TestABucketDoesNotKeepAThrottleAlive(t *testing.T) {
+	bucket, err := NewBucket(Limit{})
+	require.NoError(t, err)
+	throttle := func() weak.Pointer[url.Error] {
+		var call Call
+		require.NoError(t, call.Wait(t.Context(), Cost{Bucket: bucket, Tokens: 1}))
+		refusal := &url.Error{Op: "Put"}
+		require.NoError(t, call.Throttled(bucket, refusal))
+		return weak.Make(refusal)
+	}()
+	runtime.GC()
+	assert.Nil(t, throttle.Value())
+	assert.EqualValues(t, 1, bucket.Stats().Throttles)
 }
