@@ -25,7 +25,7 @@ var itemKinds = []choice[bool]{{"missing", 0.1, false}, {"forbidden", 0.003, tru
 type read struct {
 	kind, cluster string
 	items         []string
-	bad           string // the first item that fails the request
+	bad           string // the item that fails the request: the first in the server's order, which is sorted
 	withTags      bool
 }
 
@@ -40,7 +40,7 @@ func (c *caller) newRead(kind string) read {
 			number %= 3 // others ask for it too
 		}
 		if item := fmt.Sprint(kind.name, "-", number); !slices.Contains(r.items, item) {
-			if r.items = append(r.items, item); kind.value && r.bad == "" {
+			if r.items = append(r.items, item); kind.value && (r.bad == "" || item < r.bad) {
 				r.bad = item
 			}
 		}
