@@ -210,19 +210,32 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 		return false, 0
 	}
 	// Doubt that a real limit has earned makes the runs long, until one is a wall.
-	if admitted, _ := l.Run.until(r.Request); l.Pace > 0 && l.Run.Refused >= max(wallRun*r.Tokens, admitted) {
+	admitted, _ := l.Run.until(r.Request)
+	wall, helped := l.Pace > 0 && l.Run.Refused >= max(wallRun*r.Tokens, admitted), l.lastCutHelped(r)
+	if wall {
 		l.Wall, l.Doubt = true, 0
+	}
+	// The run's first refusal was counted as noise. Left so, a limit's own throttles would
+	// make each cut need more of them.
+	if (wall || helped) && l.Run.Before != r.Before {
+		l.Noise = max(l.Noise-1, 0)
 	}
 	before := l.Estimate
 	l.chooseMeasurement(r)
 	l.measure(r)
-	if fell := l.Estimate / before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall {
+	if fell := l.Estimate / before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall && !helped {
 		l.Doubt++
 	} else {
 		l.Doubt = max(l.Doubt-1, 0)
 	}
 	l.Cuts, l.CutAt, l.Outage, l.Walked, l.Evidence, l.Counted = l.Cuts+1, r.Now, false, 0, 0, r.Sent
 	return true, max(r.Tokens, Margin.Seconds()*l.Pace) * l.orderliness()
+}
+
+// lastCutHelped tells whether nothing was refused from the last cut to the present run, a clean run
+// later. So it is while an estimate that began too high comes down to a limit, and seldom with noise.
+func (l *Learner) lastCutHelped(r Refusal) bool {
+	return l.Pace > 0 && l.Mark.Refused <= l.Run.Refused+r.Tokens && l.Run.Before > l.Mark.Before+cleanRun*r.Tokens
 }
 
 // longPause returns the pause that is due, if any, when the silence has grown from one length
@@ -302,12 +315,12 @@ func (l *Learner) isLimit(r Refusal) bool {
 // chooseMeasurement prefers the span since the last cut, which is exact for a
 // token bucket. Where that would mislead, only the present run is left.
 func (l *Learner) chooseMeasurement(r Refusal) {
-	// A long ramp uses up what the rest has saved, so an exact estimate is not
-	// overshot twice. After a short one it takes more to tell.
+	// A long ramp uses up what the rest has saved, which is up to two requests, so an
+	// exact estimate is not overshot twice. After a short one it takes more to tell.
 	switch {
 	case l.Pace < 1.5*l.Estimate:
 		l.Overshoots = 0
-	case l.Ramp*RampRise/2 < r.Tokens:
+	case l.Ramp*RampRise/2 < 2*r.Tokens:
 		l.Overshoots += 1. / 3
 	default:
 		l.Overshoots++

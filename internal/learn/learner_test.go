@@ -105,3 +105,63 @@ func TestRefusalsOfACallThatIsAtFaultCutNothing(t *testing.T) {
 	}
 	assert.Zero(t, l.Pace)
 }
+
+// refuseUntilCut lets the server admit so many requests at a rate, and then none.
+func (l *Learner) refuseUntilCut(admitted, rate float64) {
+	at, before := l.Mark.At+admitted/rate, l.Mark.Before+1+admitted
+	for cut := false; !cut; before++ {
+		request := Request{At: at, Before: before, Tokens: 1, Cuts: l.Cuts}
+		cut, _ = l.Refused(Refusal{Request: request, Now: at, Sent: before + 1, RoundTrip: 0.03})
+	}
+}
+
+func TestALimitsOwnThrottlesAreNotTakenForNoise(t *testing.T) {
+	tests := []struct {
+		name                       string
+		noise, admitted, refused   float64 // the last two since the last cut
+		wantDoubt, wantCountedRuns float64
+	}{
+		{name: "the last cut helped", noise: 1, admitted: 80},
+		{name: "it helped only briefly", noise: 1, admitted: 15, wantDoubt: 1, wantCountedRuns: 1},
+		{name: "refusals went on", noise: 1, admitted: 80, refused: 1, wantDoubt: 1, wantCountedRuns: 1},
+		{name: "a wall", noise: 200, admitted: 15},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			l := Learner{Curve: Curve{Pace: 140, Estimate: 140, Ramp: 500}, Cuts: 1, GuessSeconds: second, Requests: 600, Noise: tt.noise}
+			l.Mark.Refused = 1 + tt.refused
+
+			l.refuseUntilCut(tt.admitted, 100)
+
+			assert.InDelta(t, 100, l.Estimate, 10)
+			assert.InDelta(t, tt.wantDoubt, l.Doubt, 0)
+			assert.InDelta(t, tt.wantCountedRuns, l.Noise-tt.noise, 0)
+		})
+	}
+}
+
+// A slow pace climbs far in the few requests that the server has saved past the ramp.
+func TestAnExactEstimateOfASlowLimitOutlastsAFewOvershoots(t *testing.T) {
+	const rate = 6.6
+	l := Learner{Curve: Curve{Estimate: rate, Ramp: 33}, Cuts: 1, Requests: 600, Mark: Span{Refused: 1}, Basis: second}
+	for range 3 {
+		l.Pace, l.Walked = 1.6*rate, l.Ramp
+
+		l.refuseUntilCut(37, rate)
+
+		require.InEpsilon(t, rate, l.Estimate, 0.01)
+	}
+}
+
+func TestTheLimitIsTriedOnlyAfterAPaceThatOutranIt(t *testing.T) {
+	estimateAfter := func(pace float64) float64 {
+		l := Learner{Curve: Curve{Pace: pace, Estimate: 20, Ramp: 2, Walked: 2}, Cuts: 1, Requests: 1000, Mark: Span{Refused: 1}}
+		var lesson Lesson
+		throttle := Throttle{Request: Request{At: 1, Before: 15, Tokens: 1, Cuts: 1}}
+		l.Learn(&lesson, throttle, Bucket{Now: 1, Sent: 16, Limit: 20, Level: 2, Capacity: 100})
+		require.True(t, lesson.Cut)
+		return l.Estimate
+	}
+	assert.InDelta(t, 20, estimateAfter(28), 0)
+	assert.InDelta(t, 14, estimateAfter(20.3), 1)
+}
