@@ -102,9 +102,10 @@ func (c *Call) End(err error) {
 // Admitted reports an answer that was not a throttle.
 func (c *Call) Admitted(ctx context.Context) {
 	c.limited.Admitted()
-	if c.inRow = 0; c.widest() != nil {
-		c.widest().hopeless.served()
+	if b := c.widest(); b != nil {
+		b.hopeless.served(c.inRow)
 	}
+	c.inRow = 0
 	c.publishRates(ctx)
 }
 

@@ -12,6 +12,9 @@ const (
 	// When calls are served right after one has given up, the fault was that call's. For
 	// provenFor, others like it end after provenPatience.
 	rightAfter, provenFor, provenPatience = 5 * time.Second, 10 * time.Minute, time.Minute
+	// On a crowded server any call may be refused that often, by bad luck. So a call also
+	// needs luckMargin times the refusals of any other that got through within provenFor.
+	luckMargin = 3
 )
 
 // hopeless tells a throttle that never ends, such as that of a second scan of one image,
@@ -20,9 +23,11 @@ type hopeless struct {
 	refusing                     atomic.Bool // has ever
 	servedAt, gaveUpAt, provenAt atomic.Int64
 	loneSince                    atomic.Int64 // when the latest lone call was first refused
+	outlasted, outlastedAt       atomic.Int64 // the most refusals in a row that a served call has had
 }
 
-func (h *hopeless) served() {
+// served records a call that got through after so many refusals in a row.
+func (h *hopeless) served(refusals int) {
 	if !h.refusing.Load() {
 		return
 	}
@@ -30,6 +35,17 @@ func (h *hopeless) served() {
 	if h.servedAt.Store(now); now-h.gaveUpAt.Load() < int64(rightAfter) {
 		h.provenAt.Store(now)
 	}
+	if refusals > h.mostOutlasted() {
+		h.outlasted.Store(int64(refusals))
+		h.outlastedAt.Store(now)
+	}
+}
+
+func (h *hopeless) mostOutlasted() int {
+	if time.Since(time.Unix(0, h.outlastedAt.Load())) >= provenFor {
+		return 0
+	}
+	return int(h.outlasted.Load())
 }
 
 // isHopeless judges a call that has been refused so often, since then.
@@ -43,5 +59,5 @@ func (h *hopeless) isHopeless(refusals int, since time.Time) bool {
 	withLone := since.Sub(time.Unix(0, h.loneSince.Load())) < time.Second
 	isLone := withLone && lasted >= lonePatience
 	isProven := time.Since(time.Unix(0, h.provenAt.Load())) < provenFor && lasted >= provenPatience
-	return refusals >= hopelessAfter && (isLone || isProven)
+	return refusals >= max(hopelessAfter, luckMargin*h.mostOutlasted()) && (isLone || isProven)
 }
