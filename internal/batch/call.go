@@ -37,7 +37,8 @@ func (op *Operation) Begin(input any, isThrottle func(code, message string) bool
 // WentAsGiven tells whether the input is still as it was, and is what the first request was made from.
 // If middleware has changed it, results may belong to other entries, and a resend would change them twice.
 func (c *Call) WentAsGiven(serialized any) bool {
-	return exactly.digest(c.input) == c.digest && exactly.digest(reflect.ValueOf(serialized)) == c.digest
+	return exactly.digest(c.input) == c.digest &&
+		(serialized == c.input.Interface() || exactly.digest(reflect.ValueOf(serialized)) == c.digest)
 }
 
 // Refused counts the entries that an output refuses, and gives the words of one refusal.

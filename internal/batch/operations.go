@@ -72,7 +72,7 @@ func size(entries reflect.Value) (n int) {
 	case reflect.Slice:
 		return entries.Len()
 	case reflect.Struct:
-		return size(field(entries, "Keys"))
+		return size(entriesOf(entries))
 	case reflect.Map:
 		for _, table := range entries.Seq2() {
 			n += size(table)

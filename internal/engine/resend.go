@@ -22,8 +22,6 @@ func (s *Step) ResendRefused(input any, isThrottle func(code, message string) bo
 	if op := batch.Of(s.client.ID, s.stack.ID()); op != nil {
 		s.batch = &resender{Call: op.Begin(input, isThrottle), op: op, changed: changed, entries: op.Size(input)}
 		// Without these steps nothing is sent again, since no input is seen to go as it was given.
-		_, _ = s.stack.Serialize.Remove(batchID) // those of an earlier call on this stack
-		_, _ = s.stack.Deserialize.Remove(batchID)
 		if s.stack.Deserialize.Insert(s.batch, "OperationDeserializer", middleware.Before) == nil {
 			_ = s.stack.Serialize.Insert(s.batch, "OperationSerializer", middleware.Before)
 		}

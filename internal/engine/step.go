@@ -192,6 +192,8 @@ func (s *Step) successor() *Step {
 	_, _ = s.stack.Finalize.Remove(paymentID)
 	_, _ = s.stack.Finalize.Remove(PolicyID)
 	_, _ = s.stack.Deserialize.Remove(PolicyID)
+	_, _ = s.stack.Serialize.Remove(batchID)
+	_, _ = s.stack.Deserialize.Remove(batchID)
 	return s.client.stepFor(s.stack)
 }
 
