@@ -28,13 +28,14 @@ type Call struct {
 	// Operation is as in adaptive.Call.
 	Operation string
 
-	limited      adaptive.Call
-	paid         [quota.MaxPerOperation]*Bucket
-	throttles    int
-	inRow        int // throttles with no answer between them
-	refusedSince time.Time
-	held         time.Duration // at gates
-	empty        *Bucket       // that caused the latest throttle
+	limited                 adaptive.Call
+	paid                    [quota.MaxPerOperation]*Bucket
+	throttles               int
+	inRow                   int           // throttles with no answer between them
+	passedOver              int           // of those, how many followed another call's success
+	refusedSince, refusedAt time.Time     // the first of those, and the latest
+	held                    time.Duration // at gates
+	empty                   *Bucket       // that caused the latest throttle
 }
 
 // Waited returns the time spent waiting for tokens so far.
@@ -103,9 +104,9 @@ func (c *Call) End(err error) {
 func (c *Call) Admitted(ctx context.Context) {
 	c.limited.Admitted()
 	if b := c.widest(); b != nil {
-		b.hopeless.served(c.inRow)
+		b.hopeless.served(c.passedOver)
 	}
-	c.inRow = 0
+	c.inRow, c.passedOver = 0, 0
 	c.publishRates(ctx)
 }
 
@@ -126,13 +127,17 @@ func (c *Call) widest() (widest *Bucket) {
 func (c *Call) throttledInPart(ctx context.Context, empty *Bucket, share float64, err error) error {
 	c.throttles, c.empty = c.throttles+1, empty
 	if c.inRow++; c.inRow == 1 || share < 1 {
-		c.inRow, c.refusedSince = 1, time.Now()
+		c.inRow, c.passedOver, c.refusedSince = 1, 0, time.Now()
 	}
 	stalled := c.limited.ThrottledInPart(empty.Bucket, share, err)
 	if b := c.widest(); b != nil {
 		if c.throttles == 1 {
 			b.noteRefusedSigner()
 		}
+		if c.inRow > 1 && b.hopeless.servedSince(c.refusedAt) {
+			c.passedOver++
+		}
+		c.refusedAt = time.Now()
 		if b.hopeless.isHopeless(c.inRow, c.refusedSince) && b.Settings.Patience == learn.DefaultPatience {
 			stalled = &adaptive.StalledError{Bucket: empty.Name(), For: time.Since(c.refusedSince), Throttle: err}
 		}

@@ -13,7 +13,7 @@ const (
 	// provenFor, others like it end after provenPatience.
 	rightAfter, provenFor, provenPatience = 5 * time.Second, 10 * time.Minute, time.Minute
 	// On a crowded server any call may be refused that often, by bad luck. So a call also
-	// needs luckMargin times the refusals of any other that got through within provenFor.
+	// needs luckMargin times the worst luck of a call that got through.
 	luckMargin = 3
 )
 
@@ -23,11 +23,11 @@ type hopeless struct {
 	refusing                     atomic.Bool // has ever
 	servedAt, gaveUpAt, provenAt atomic.Int64
 	loneSince                    atomic.Int64 // when the latest lone call was first refused
-	outlasted, outlastedAt       atomic.Int64 // the most refusals in a row that a served call has had
+	mostPassedOver, passedOverAt atomic.Int64 // see worstLuck
 }
 
-// served records a call that got through after so many refusals in a row.
-func (h *hopeless) served(refusals int) {
+// served records a call that got through after it was passed over so often.
+func (h *hopeless) served(passedOver int) {
 	if !h.refusing.Load() {
 		return
 	}
@@ -35,29 +35,30 @@ func (h *hopeless) served(refusals int) {
 	if h.servedAt.Store(now); now-h.gaveUpAt.Load() < int64(rightAfter) {
 		h.provenAt.Store(now)
 	}
-	if refusals > h.mostOutlasted() {
-		h.outlasted.Store(int64(refusals))
-		h.outlastedAt.Store(now)
+	if passedOver > h.worstLuck() {
+		h.mostPassedOver.Store(int64(passedOver))
+		h.passedOverAt.Store(now)
 	}
 }
 
-func (h *hopeless) mostOutlasted() int {
-	if time.Since(time.Unix(0, h.outlastedAt.Load())) >= provenFor {
-		return 0
-	}
-	return int(h.outlasted.Load())
+func (h *hopeless) servedSince(t time.Time) bool { return h.servedAt.Load() >= t.UnixNano() }
+
+// worstLuck is the most that a served call was passed over. It fades within provenFor.
+func (h *hopeless) worstLuck() int {
+	left := max(provenFor-time.Since(time.Unix(0, h.passedOverAt.Load())), 0)
+	return int(h.mostPassedOver.Load() * int64(left) / int64(provenFor))
 }
 
 // isHopeless judges a call that has been refused so often, since then.
 func (h *hopeless) isHopeless(refusals int, since time.Time) bool {
 	h.refusing.Store(true)
 	lasted := time.Since(since)
-	if h.servedAt.Load() >= since.UnixNano() && lasted >= lonePatience {
+	if h.servedSince(since) && lasted >= lonePatience {
 		h.loneSince.Store(since.UnixNano())
 	}
 	// Of calls that left together, the last to be refused has seen none served.
 	withLone := since.Sub(time.Unix(0, h.loneSince.Load())) < time.Second
 	isLone := withLone && lasted >= lonePatience
 	isProven := time.Since(time.Unix(0, h.provenAt.Load())) < provenFor && lasted >= provenPatience
-	return refusals >= max(hopelessAfter, luckMargin*h.mostOutlasted()) && (isLone || isProven)
+	return refusals >= max(hopelessAfter, luckMargin*h.worstLuck()) && (isLone || isProven)
 }

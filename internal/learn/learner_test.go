@@ -165,3 +165,12 @@ func TestTheLimitIsTriedOnlyAfterAPaceThatOutranIt(t *testing.T) {
 	assert.InDelta(t, 20, estimateAfter(28), 0)
 	assert.InDelta(t, 14, estimateAfter(20.3), 1)
 }
+
+func TestACutForOneRefusalLeavesTheNoise(t *testing.T) {
+	l := Learner{Curve: Curve{Pace: 11, Estimate: 10, Ramp: 50, Walked: 50}, Cuts: 1, Requests: 900, Noise: 2, Mark: Span{Refused: 1}}
+
+	cut, _ := l.Refused(Refusal{Request: Request{At: 5, Before: 51, Tokens: 1, Cuts: 1}, Now: 5, Sent: 52})
+
+	require.True(t, cut)
+	assert.InDelta(t, 2, l.Noise, 0, "that refusal was never counted")
+}
