@@ -210,14 +210,13 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 		return false, 0
 	}
 	// Doubt that a real limit has earned makes the runs long, until one is a wall.
-	admitted, _ := l.Run.until(r.Request)
-	wall, helped := l.Pace > 0 && l.Run.Refused >= max(wallRun*r.Tokens, admitted), l.lastCutHelped(r)
-	if wall {
+	if admitted, _ := l.Run.until(r.Request); l.Pace > 0 && l.Run.Refused >= max(wallRun*r.Tokens, admitted) {
 		l.Wall, l.Doubt = true, 0
 	}
-	// The run's first refusal was counted as noise. Left so, a limit's own throttles would
-	// make each cut need more of them.
-	if (wall || helped) && l.Run.Before != r.Before {
+	// The run's first refusal was counted as noise. Left so, a limit's own throttles would make each
+	// cut need more of them. A wall is no such proof: heavy noise has those too, and must be counted.
+	helped := l.lastCutHelped(r)
+	if helped && l.Run.Before != r.Before {
 		l.Noise = max(l.Noise-1, 0)
 	}
 	before := l.Estimate
