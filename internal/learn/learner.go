@@ -209,12 +209,13 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	case !l.isLimit(r):
 		return false, 0
 	}
-	// Doubt that a real limit has earned makes the runs long, until one is a wall.
+	// Doubt that a real limit has earned makes the runs long, until one is a wall. That
+	// clears it, but does not set Wall: heavy noise makes such a run now and then.
 	if admitted, _ := l.Run.until(r.Request); l.Pace > 0 && l.Run.Refused >= max(wallRun*r.Tokens, admitted) {
-		l.Wall, l.Doubt = true, 0
+		l.Doubt = 0
 	}
 	// The run's first refusal was counted as noise. Left so, a limit's own throttles would make each
-	// cut need more of them. A wall is no such proof: heavy noise has those too, and must be counted.
+	// cut need more of them.
 	helped := l.lastCutHelped(r)
 	if helped && l.Run.Before != r.Before {
 		l.Noise = max(l.Noise-1, 0)

@@ -124,7 +124,7 @@ func TestALimitsOwnThrottlesAreNotTakenForNoise(t *testing.T) {
 		{name: "the last cut helped", noise: 1, admitted: 80},
 		{name: "it helped only briefly", noise: 1, admitted: 15, wantDoubt: 1, wantCountedRuns: 1},
 		{name: "refusals went on", noise: 1, admitted: 80, refused: 1, wantDoubt: 1, wantCountedRuns: 1},
-		{name: "a wall amid heavy noise", noise: 200, admitted: 15, wantCountedRuns: 1},
+		{name: "a wall amid heavy noise", noise: 200, admitted: 15, wantDoubt: 1, wantCountedRuns: 1},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
