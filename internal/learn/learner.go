@@ -215,15 +215,15 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 		l.Doubt = 0
 	}
 	// The run's first refusal was counted as noise. Left so, a limit's own throttles would make each
-	// cut need more of them.
-	helped := l.lastCutHelped(r)
-	if helped && l.Run.Before != r.Before {
+	// cut need more of them. Runs that come often stay counted: resting buys little at such a server.
+	clean := l.cleanSinceCut(r)
+	if clean > priorRequests && l.Run.Before != r.Before {
 		l.Noise = max(l.Noise-1, 0)
 	}
 	before := l.Estimate
 	l.chooseMeasurement(r)
 	l.measure(r)
-	if fell := l.Estimate / before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall && !helped {
+	if fell := l.Estimate / before; fell < 1-RampRise/4 && fell > 0.5 && !l.Wall && clean <= cleanRun {
 		l.Doubt++
 	} else {
 		l.Doubt = max(l.Doubt-1, 0)
@@ -232,10 +232,13 @@ func (l *Learner) Refused(r Refusal) (cut bool, rest float64) {
 	return true, max(r.Tokens, Margin.Seconds()*l.Pace) * l.orderliness()
 }
 
-// lastCutHelped tells whether nothing was refused from the last cut to the present run, a clean run
-// later. So it is while an estimate that began too high comes down to a limit, and seldom with noise.
-func (l *Learner) lastCutHelped(r Refusal) bool {
-	return l.Pace > 0 && l.Mark.Refused <= l.Run.Refused+r.Tokens && l.Run.Before > l.Mark.Before+cleanRun*r.Tokens
+// cleanSinceCut counts the requests from the last cut to the present run, or is zero if one was refused.
+// Many show that the cut helped, as it does while an estimate that began too high comes down to a limit.
+func (l *Learner) cleanSinceCut(r Refusal) float64 {
+	if l.Pace == 0 || l.Mark.Refused > l.Run.Refused+r.Tokens {
+		return 0
+	}
+	return (l.Run.Before - l.Mark.Before) / r.Tokens
 }
 
 // longPause returns the pause that is due, if any, when the silence has grown from one length

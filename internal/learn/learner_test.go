@@ -121,7 +121,8 @@ func TestALimitsOwnThrottlesAreNotTakenForNoise(t *testing.T) {
 		noise, admitted, refused   float64 // the last two since the last cut
 		wantDoubt, wantCountedRuns float64
 	}{
-		{name: "the last cut helped", noise: 1, admitted: 80},
+		{name: "the last cut helped for long", noise: 1, admitted: 150},
+		{name: "it helped for a while", noise: 1, admitted: 80, wantCountedRuns: 1},
 		{name: "it helped only briefly", noise: 1, admitted: 15, wantDoubt: 1, wantCountedRuns: 1},
 		{name: "refusals went on", noise: 1, admitted: 80, refused: 1, wantDoubt: 1, wantCountedRuns: 1},
 		{name: "a wall amid heavy noise", noise: 200, admitted: 15, wantDoubt: 1, wantCountedRuns: 1},
