@@ -34,6 +34,9 @@ type Grants struct {
 	Holding bool
 	// Paced tells that one of the sources has learned a rate.
 	Paced bool
+	// View is the queue's own source after these grants. It comes with them, so that
+	// no granted call goes on to spend from an older one.
+	View View
 }
 
 // grant is the part of one request in some Grants.
@@ -142,4 +145,5 @@ func (q *Queue) Grant(d Demand, grants Grants) {
 		w.Value.granted = g
 		w.Value.came <- nil
 	}
+	b.observeLocked(grants.View)
 }

@@ -71,6 +71,10 @@ var errOthersThrottled = errors.New("the requests were those of other processes"
 func (q *Queue) Observe(v View) {
 	b := q.lock()
 	defer b.mu.Unlock()
+	b.observeLocked(v)
+}
+
+func (b *Bucket) observeLocked(v View) {
 	isFirst := b.view.Capacity == 0
 	if b.view, b.viewAt, b.awayUntil = v, b.now, 0; isFirst {
 		b.refuseHopelessLocked()

@@ -160,6 +160,9 @@ func (s *source) ask() {
 		} else {
 			delete(s.tickets, src)
 		}
+		if src != s {
+			src.queue.Observe(answer.Buckets[i].view())
+		}
 	}
 	wait := duration(answer.Wait)
 	s.next, s.due = time.Time{}, time.Now().Add(wait)
@@ -219,6 +222,7 @@ func (s *source) send(r *request) (answer *reply, err error) {
 }
 
 func (r *reply) grants() (g adaptive.Grants) {
+	g.View = r.Buckets[0].view()
 	for _, delay := range r.Delays {
 		g.Delays = append(g.Delays, duration(delay))
 	}

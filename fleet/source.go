@@ -133,7 +133,6 @@ func (s *source) observe(now state, granted time.Time) {
 		s.hastenLocked()
 	}
 	s.mu.Unlock()
-	s.queue.Observe(now.view())
 	if back {
 		s.bucket.Log(slog.LevelInfo, "the fleet's store is back")
 	}
