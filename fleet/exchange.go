@@ -151,8 +151,6 @@ func (s *source) ask() {
 	if len(answer.Delays) == 0 {
 		start = time.Time{}
 	}
-	grants := answer.grants()
-	s.queue.Grant(demand, grants) // first, because the states count those tokens as spent
 	s.offered, s.retry = demand.Count == 0, 0
 	for i, src := range sources {
 		if src.observe(answer.Buckets[i], start); answer.Buckets[i].Ticket != nil {
@@ -164,6 +162,8 @@ func (s *source) ask() {
 			src.queue.Observe(answer.Buckets[i].view())
 		}
 	}
+	grants := answer.grants()
+	s.queue.Grant(demand, grants) // last, so that no granted call goes on to spend from an older view
 	wait := duration(answer.Wait)
 	s.next, s.due = time.Time{}, time.Now().Add(wait)
 	if grants.Holding {

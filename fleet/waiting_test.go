@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"context"
+	"io"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -183,6 +185,27 @@ func TestOptionalRequestsNeverWaitButPay(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		require.NoError(t, take(t.Context(), w.member().bucket("slow", adaptive.Limit{Burst: 4, Rate: 1}), 2))
 		assert.InDelta(t, 1.08, w.elapsed().Seconds(), 0.05)
+	})
+}
+
+// A slow logger holds the exchange up between the news of one bucket and that of the next.
+func TestAnOptionalRequestCannotSpendATokenThatWasJustGranted(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		var logged atomic.Bool
+		slowly := func([]string, slog.Attr) slog.Attr {
+			logged.Store(true)
+			time.Sleep(100 * time.Millisecond)
+			return slog.Attr{}
+		}
+		p := w.process(engine.Common{Fleet: w.store, Logger: slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: slowly}))})
+		b := p.bucket("slow", adaptive.Limit{Burst: 2, Rate: 0.01})
+		require.NoError(t, take(t.Context(), b, 1))
+		w.refuse(20, w.member())
+		time.Sleep(5 * time.Second) // the rest after that cut
+
+		require.NoError(t, new(engine.Call).Wait(t.Context(), engine.Cost{Bucket: p.reads, Tokens: 1}, engine.Cost{Bucket: b, Tokens: 1}))
+		assert.False(t, b.TryTake())
+		assert.True(t, logged.Load())
 	})
 }
 
