@@ -35,7 +35,7 @@ func (h *hopeless) served(passedOver int) {
 	if h.servedAt.Store(now); now-h.gaveUpAt.Load() < int64(rightAfter) {
 		h.provenAt.Store(now)
 	}
-	if passedOver > h.worstLuck() {
+	if passedOver > 0 && passedOver > h.worstLuck() { // most calls save a look at the clock
 		h.mostPassedOver.Store(int64(passedOver))
 		h.passedOverAt.Store(now)
 	}

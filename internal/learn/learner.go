@@ -269,8 +269,9 @@ func (l *Learner) lookForWall(r Refusal) {
 // blameBurst follows a cut that came while a saved burst was spent above a known
 // limit. If most of that limit was admitted, the server may just save less than
 // was thought, so the limit itself is tried next. It tells whether that is so.
-func (l *Learner) blameBurst(limit float64) bool {
-	if l.Outage || limit == 0 || l.Estimate < limit/2 {
+func (l *Learner) blameBurst(tried, limit float64) bool {
+	limitJustTried := tried <= limit*(1+RampRise)
+	if l.Outage || limitJustTried || l.Estimate < limit/2 {
 		return false
 	}
 	l.Estimate, l.Pace = limit, limit

@@ -55,7 +55,7 @@ func (l *Learner) Learn(lesson *Lesson, t Throttle, b Bucket) {
 		most, guess = guess, guess*min(max(spent, 0.1), 1)
 	}
 	spendsBurst := l.Pace > b.Limit && b.Capacity > t.Tokens
-	outranLimit := l.Pace > b.Limit*(1+RampRise) // or else the limit itself has just been tried
+	tried := l.Pace
 	cut, rest := l.Refused(Refusal{
 		Request: t.Request, Now: b.Now, Sent: b.Sent, Silence: b.Silence, RoundTrip: t.RoundTrip,
 		Repeat: t.Repeat || t.Unpaced, Guess: guess, Most: most, Likely: b.Limit > 0 || t.Before < 2*b.Expected,
@@ -65,7 +65,7 @@ func (l *Learner) Learn(lesson *Lesson, t Throttle, b Bucket) {
 	}
 	lesson.Cut, lesson.Rest, lesson.ToPace = true, rest, 0
 	if spendsBurst && b.Limit > 0 && l.orderliness() == 1 {
-		if lesson.Drain = true; level > t.Tokens && outranLimit && l.blameBurst(b.Limit) {
+		if lesson.Drain = true; level > t.Tokens && l.blameBurst(tried, b.Limit) {
 			lesson.Rest = 0
 		}
 	}
