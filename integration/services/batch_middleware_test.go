@@ -154,6 +154,40 @@ func TestAnInputThatMiddlewareChangesIsNotSentAgain(t *testing.T) {
 	}
 }
 
+// Middleware that drops what it has passed before lets the first request through whole.
+func TestEntriesThatMiddlewareDropsFromAResendStayRefused(t *testing.T) {
+	for label, kept := range map[string]int{"one of two": 1, "all, with an answer of its own": 0} {
+		simulate(t, label, func(t *testing.T) {
+			j := newJob(t, admitAll)
+			j.serve = func(request) string {
+				return `{"Successful":[{"Id":"a"}],"Failed":[{"Id":"b","Code":"RequestThrottled"},{"Id":"c","Code":"RequestThrottled"}]}`
+			}
+			dropper := middleware.SerializeMiddlewareFunc("drop", func(ctx context.Context, in middleware.SerializeInput, next middleware.SerializeHandler) (
+				middleware.SerializeOutput, middleware.Metadata, error,
+			) {
+				if j.requests > 0 && kept == 0 {
+					return middleware.SerializeOutput{Result: &sqs.SendMessageBatchOutput{}}, middleware.Metadata{}, nil
+				}
+				if given := in.Parameters.(*sqs.SendMessageBatchInput); j.requests > 0 {
+					given.Entries = given.Entries[:kept]
+				}
+				return next.HandleSerialize(ctx, in)
+			})
+			in := &sqs.SendMessageBatchInput{QueueUrl: name}
+			for _, id := range []string{"a", "b", "c"} {
+				in.Entries = append(in.Entries, sqstypes.SendMessageBatchRequestEntry{Id: &id, MessageBody: name})
+			}
+			out, err := sqs.NewFromConfig(j.cfg).SendMessageBatch(t.Context(), in,
+				sqs.WithAPIOptions(func(s *middleware.Stack) error { return s.Serialize.Add(dropper, middleware.Before) }))
+			require.NoError(t, err)
+			assert.Equal(t, 1, j.requests)
+			assert.Len(t, out.Successful, 1)
+			require.Len(t, out.Failed, 2)
+			assert.Equal(t, "RequestThrottled", *out.Failed[1].Code)
+		})
+	}
+}
+
 func TestAnOutputThatMiddlewareCopiesKeepsNoEarlierRefusal(t *testing.T) {
 	copier := middleware.FinalizeMiddlewareFunc("copy", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
 		middleware.FinalizeOutput, middleware.Metadata, error,

@@ -13,7 +13,7 @@ type Call struct {
 	op         *Operation
 	input      reflect.Value
 	isThrottle func(code, message string) bool
-	digest     uint64 // of the input, before the first request
+	digest     uint64 // of the latest request's input, before any middleware saw it
 
 	answer reflect.Value // the outputs so far, joined; invalid until the first
 	// results has each entry's latest result or failure. unmatched has failures that name no entry.
@@ -39,6 +39,11 @@ func (op *Operation) Begin(input any, isThrottle func(code, message string) bool
 func (c *Call) WentAsGiven(serialized any) bool {
 	return exactly.digest(c.input) == c.digest &&
 		(serialized == c.input.Interface() || exactly.digest(reflect.ValueOf(serialized)) == c.digest)
+}
+
+// IsRest tells whether a further request is made from exactly what [Call.Rest] returned.
+func (c *Call) IsRest(serialized any) bool {
+	return exactly.digest(reflect.ValueOf(serialized)) == c.digest
 }
 
 // Refused counts the entries that an output refuses, and gives the words of one refusal.
@@ -167,6 +172,7 @@ func (c *Call) Rest() any {
 	}
 	input := clone(c.input.Elem())
 	set(input, c.op.Entries, entries)
+	c.digest = exactly.digest(input.Addr())
 	return input.Addr().Interface()
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	smithytime "github.com/aws/smithy-go/time"
@@ -13,7 +14,13 @@ import (
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
-const batchID = "evenkeel.Batch"
+const (
+	batchID          = "evenkeel.Batch"
+	noteBatchChanged = "Middleware changes the input of a batch, so its refused entries are left to the caller."
+)
+
+// errResendChanged stops a resend before it leaves. No caller sees it.
+var errResendChanged = errors.New("evenkeel: middleware changed the entries that were to be sent again")
 
 // ResendRefused has the step send again the entries of a batch that are refused inside
 // a successful answer. It does nothing for any other call. changed, which may be nil,
@@ -49,6 +56,9 @@ func (*resender) ID() string { return batchID }
 func (r *resender) HandleSerialize(ctx context.Context, in middleware.SerializeInput, next middleware.SerializeHandler) (
 	middleware.SerializeOutput, middleware.Metadata, error,
 ) {
+	if r.resending && !r.IsRest(in.Parameters) {
+		return middleware.SerializeOutput{}, middleware.Metadata{}, errResendChanged
+	}
 	r.serialized = in.Parameters
 	return next.HandleSerialize(ctx, in)
 }
@@ -78,7 +88,7 @@ func (s *Step) resend(
 ) (any, middleware.Metadata) {
 	r := s.batch
 	if !r.WentAsGiven(r.serialized) {
-		s.client.Note("Middleware changes the input of a batch, so its refused entries are left to the caller.")
+		s.client.Note(noteBatchChanged)
 		return result, metadata
 	}
 	r.resending, r.progressAt = true, time.Now()
@@ -98,7 +108,10 @@ func (s *Step) resend(
 		sdkshim.ForgetOutput(r.deserialized)
 		r.answered = false
 		out, later, err := next.HandleInitialize(ctx, middleware.InitializeInput{Parameters: input})
-		if err != nil {
+		if errors.Is(err, errResendChanged) {
+			s.client.Note(noteBatchChanged)
+		}
+		if err != nil || !r.answered { // an answer that middleware made up says nothing of the entries
 			if r.answered || s.leftToSDK() {
 				r.Lost()
 			}
