@@ -117,7 +117,7 @@ func (x *exchange) drainBody(to io.Writer, limit int64) error {
 	defer closeBody()
 	defer context.AfterFunc(ctx, closeBody)()
 	if _, err := io.Copy(to, io.LimitReader(body, limit)); err != nil {
-		return cmp.Or(ctx.Err(), err)
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
 }

@@ -175,7 +175,13 @@ func (t *Transport) sendObserved(x *exchange, route, account *engine.Bucket) (*h
 
 func (t *Transport) sendPaced(x *exchange, route, account *engine.Bucket) (_ *http.Response, err error) {
 	ctx, call := x.req.Context(), engine.Call{Metrics: t.metrics, Tally: t.middleware.service.NewTally(route.Quota.Name)}
-	defer func() { call.End(err) }()
+	defer func() {
+		call.End(err)
+		// net/http tells why a context ended, so a wait does too.
+		if _, waited := errors.AsType[*adaptive.WaitError](err); waited && ctx.Err() != nil && !errors.Is(err, context.Cause(ctx)) {
+			err = fmt.Errorf("%w: %w", err, context.Cause(ctx))
+		}
+	}()
 	patience := t.middleware.service.Settings.Patience
 	for throttles := 1; ; throttles++ {
 		call.Tally.Begin(call.Waited())

@@ -81,6 +81,20 @@ func TestRetryAfter(t *testing.T) {
 	}
 }
 
+func TestAWaitTellsWhyItsContextEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := newTransport(t, roundTripFunc(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusTooManyRequests}, nil
+		}), apigwclient.Limits{})
+		ctx, cancel := context.WithCancelCause(t.Context())
+		time.AfterFunc(3*time.Second, func() { cancel(assert.AnError) })
+		_, err := status(transport, newRequest(t, "GET", api, nil).WithContext(ctx))
+		assert.ErrorIs(t, err, assert.AnError)
+		assert.ErrorIs(t, err, context.Canceled)
+		assert.ErrorAs(t, err, new(*adaptive.WaitError))
+	})
+}
+
 // TestEveryEnding also holds each to the RoundTripper contract, signed or not.
 func TestEveryEnding(t *testing.T) {
 	const slowDown, spent = `{"message":"Too Many Requests"}`, `{"message":"Limit Exceeded"}`

@@ -242,26 +242,30 @@ func TestServerThatResumesWronglyIsCaught(t *testing.T) {
 }
 
 func TestCloseAndCancelEndAResume(t *testing.T) {
-	for _, how := range []string{"close", "cancel"} {
+	for _, how := range []string{"close", "cancel", "cancel with a cause"} {
 		for name, fault := range map[string]sim.S3Fault{"break": breakAt(kib), "stall": stallAt(kib)} {
 			t.Run(how+" after a "+name, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					r := newRig(t)
 					r.seed("k", mib)
 					r.script(fault, hang, hang)
-					ctx, cancel := context.WithCancel(t.Context())
-					defer cancel()
+					ctx, cancel := context.WithCancelCause(t.Context())
+					defer cancel(nil)
 					out, err := r.GetObject(ctx, &s3.GetObjectInput{Bucket: aws.String(bucket), Key: aws.String("k")})
 					require.NoError(t, err)
-					want, end := context.Canceled, cancel
-					if how == "close" {
+					want, end := context.Canceled, func() { cancel(nil) }
+					switch how {
+					case "close":
 						want, end = http.ErrBodyReadAfterClose, func() { _ = out.Body.Close() }
+					case "cancel with a cause":
+						want, end = assert.AnError, func() { cancel(assert.AnError) }
 					}
 					time.AfterFunc(3*time.Second, end)
 					_, err = io.ReadAll(out.Body)
 					require.ErrorIs(t, err, want)
 					synctest.Wait()
 					assert.Zero(t, r.server.OpenConns())
+					assert.Empty(t, r.middleware.Report().Operations[0].Failures)
 				})
 			})
 		}

@@ -173,7 +173,7 @@ func (b *Body) endRead(src *Source, n int, err error) (int, <-chan struct{}, err
 	case b.ctx == nil:
 		b.endLocked(notEOF(err))
 	case b.ctx.Err() != nil:
-		b.endLocked(b.ctx.Err())
+		b.endLocked(context.Cause(b.ctx)) // as net/http does
 	default:
 		return 0, b.brokeLocked(), b.err
 	}
@@ -204,7 +204,8 @@ func (b *Body) endLocked(err error) {
 		return
 	}
 	b.err = err
-	if b.reading && !errors.Is(err, http.ErrBodyReadAfterClose) && !errors.Is(err, context.Canceled) {
+	canceled := errors.Is(err, context.Canceled) || b.ctx != nil && errors.Is(b.ctx.Err(), context.Canceled)
+	if b.reading && !errors.Is(err, http.ErrBodyReadAfterClose) && !canceled {
 		b.origin.Stopped(b.readSince, cmp.Or(b.failedFor, throughput.Stalled), true)
 	}
 	if b.watchdog != nil {
