@@ -25,7 +25,7 @@ func TestS3TrialCommandOnMinIO(t *testing.T) {
 	b := minIO(t)
 	bucket := newBucket(t, b)
 	for i := range 5 {
-		putObject(t, newS3(b.direct()), bucket, fmt.Sprint("data/", i), payload(1, 1000<<(2*i)))
+		putObject(t, newS3(b.direct()), bucket, fmt.Sprint("data/a b+é%", i), payload(1, 1000<<(2*i)))
 	}
 	account, err := b.credentials.Retrieve(t.Context())
 	require.NoError(t, err)

@@ -92,7 +92,7 @@ func (c command) run(ctx context.Context, cfg aws.Config, out, status io.Writer)
 	if c.json {
 		intro, status = io.Discard, io.Discard
 	}
-	_, _ = fmt.Fprintf(intro, "This makes %d GET requests of up to %d KiB, %d for each side, and two more to find objects.\n"+
+	_, _ = fmt.Fprintf(intro, "This makes %d GET requests of up to %d KiB, %d for each side, and one more to find objects.\n"+
 		"Hedges add up to about 5%% on Evenkeel's side, and both retry after errors. Nothing is written.\n", 2*c.requests, mostBytes>>10, c.requests)
 
 	t, err := newTrial(ctx, cfg, c.bucket, c.prefix)

@@ -34,6 +34,10 @@ func TestVerdicts(t *testing.T) {
 	assert.Contains(t, result{sample(5000, 0.01), sample(5000, 0)}.verdict(), "helps")
 	assert.Contains(t, result{sample(5000, 0), sample(5000, 0.01)}.verdict(), "harm")
 	assert.Contains(t, result{sample(50, 0.02), sample(50, 0)}.verdict(), "Too few")
+	broken, denied := sample(4750, 0), sample(10, 0)
+	broken.Requests, broken.Failed, denied.Requests, denied.Failed = 5000, 250, 1000, 990
+	assert.Contains(t, result{broken, sample(5000, 0.05)}.verdict(), "helps here: 250 reads failed")
+	assert.Contains(t, result{denied, denied}.verdict(), "Too few")
 	wrong := 0
 	for range 100 {
 		if !strings.Contains(result{sample(2000, 0.01), sample(2000, 0.01)}.verdict(), "no gain") {
@@ -87,6 +91,35 @@ func TestVerdictsOnHardServers(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOddAndUnreadableKeysEndNoTrial(t *testing.T) {
+	cfg := sim.HandlerConfig(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("encoding-type") == "url" {
+			_, _ = io.WriteString(w, `<ListBucketResult><EncodingType>url</EncodingType><Contents><Key>archived</Key><Size>1</Size></Contents>
+				<Contents><Key>a+b%2B%01</Key><Size>1</Size></Contents></ListBucketResult>`)
+		} else if !strings.HasSuffix(r.URL.Path, "/a b+\x01") {
+			refuse(w, http.StatusForbidden, "InvalidObjectState")
+		}
+	}))
+	var out strings.Builder
+	require.NoError(t, command{bucket: "data", requests: 10, json: true}.run(t.Context(), cfg, &out, io.Discard))
+	assert.Equal(t, 2, strings.Count(out.String(), `"failed":5`), out.String())
+}
+
+func TestALastingSlowDownEndsTheTrialEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := sim.HandlerConfig(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Query().Has("list-type") {
+				_, _ = fmt.Fprintf(w, listing, 1)
+			} else {
+				refuse(w, http.StatusServiceUnavailable, "SlowDown")
+			}
+		}))
+		start := time.Now()
+		assert.ErrorContains(t, command{bucket: "data", requests: 5000}.run(t.Context(), cfg, io.Discard, io.Discard), "failed in a row")
+		assert.Less(t, time.Since(start), 10*time.Minute)
+	})
 }
 
 const listing = `<ListBucketResult><Contents><Key>k</Key><Size>%d</Size></Contents></ListBucketResult>`

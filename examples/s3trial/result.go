@@ -101,10 +101,14 @@ func (r result) verdict() string {
 		return "S3 throttled this trial, so it says nothing of hedging: try a quieter prefix or time."
 	case hasLongerTail(r.Stock, r.Evenkeel):
 		return "Hedging helps here: " + change + "."
+	case exceedsChance(float64(r.Stock.Failed), float64(r.Evenkeel.Failed)): // a read that is rescued is slow, and one that fails has no latency
+		return fmt.Sprintf("Evenkeel helps here: %d reads failed without it, and %d with it.", r.Stock.Failed, r.Evenkeel.Failed)
 	case hasLongerTail(r.Evenkeel, r.Stock):
 		return "Hedging does harm here: " + change + "."
 	case r.Stock.Requests < enoughReads:
 		return "Too few requests to tell: " + more + "."
+	case len(r.Stock.sorted) < enoughReads:
+		return fmt.Sprintf("Too few requests to tell, since %d of them failed: %s.", r.Stock.Failed, more)
 	case r.Stock.P999 >= hintFactor*r.Evenkeel.P999:
 		return "Too few requests to tell: " + change + ", but so few reads were slow that it may be chance; " + more + "."
 	}

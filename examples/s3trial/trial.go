@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
@@ -27,6 +28,8 @@ const (
 	readers       = 16
 	readTimeout   = time.Minute
 	progressEvery = 200 * time.Millisecond
+	// mostFailedInARow ends a trial that would measure nothing, perhaps for hours.
+	mostFailedInARow = 4 * readers
 )
 
 // side is one of the two clients, and what it has measured.
@@ -37,6 +40,7 @@ type side struct {
 	mu            sync.Mutex
 	latencies     []time.Duration
 	reads, failed int
+	failedInARow  int
 	failure       error // the first
 }
 
@@ -76,22 +80,27 @@ func newTrial(ctx context.Context, cfg aws.Config, bucket, prefix string) (*tria
 	}
 	listing, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	page, err := t.stock.client.ListObjectsV2(listing, &s3.ListObjectsV2Input{Bucket: &bucket, Prefix: &prefix})
+	page, err := t.stock.client.ListObjectsV2(listing, &s3.ListObjectsV2Input{Bucket: &bucket, Prefix: &prefix, EncodingType: types.EncodingTypeUrl})
 	if err != nil {
 		return nil, explain(err, bucket, "s3:ListBucket")
 	}
 	for _, object := range page.Contents {
 		archived := object.StorageClass == types.ObjectStorageClassGlacier || object.StorageClass == types.ObjectStorageClassDeepArchive
+		key := aws.ToString(object.Key)
+		if page.EncodingType == types.EncodingTypeUrl { // XML cannot hold every key as it is
+			if key, err = url.QueryUnescape(key); err != nil {
+				return nil, fmt.Errorf("the listing has the key %q: %w", aws.ToString(object.Key), err)
+			}
+		}
 		if aws.ToInt64(object.Size) > 0 && !archived {
-			t.keys = append(t.keys, object.Key)
+			t.keys = append(t.keys, &key)
 		}
 	}
 	if len(t.keys) == 0 {
 		return nil, fmt.Errorf("no objects to read under %q in the bucket %q: there are none, or the first 1,000 are empty or archived", prefix, bucket)
 	}
-	if err := t.read(ctx, t.stock, t.keys[0]); err != nil {
-		return nil, explain(err, bucket, "s3:GetObject")
-	}
+	// Neighbours are often unreadable together, and must not fail in a row.
+	rand.Shuffle(len(t.keys), func(i, j int) { t.keys[i], t.keys[j] = t.keys[j], t.keys[i] })
 	return t, nil
 }
 
@@ -125,7 +134,8 @@ func (t *trial) read(ctx context.Context, s *side, key *string) error {
 	return err
 }
 
-func (t *trial) measure(ctx context.Context, s *side, key *string) {
+// measure returns an error if the trial should end.
+func (t *trial) measure(ctx context.Context, s *side, key *string) error {
 	start := time.Now()
 	err := t.read(ctx, s, key)
 	took := time.Since(start)
@@ -134,30 +144,40 @@ func (t *trial) measure(ctx context.Context, s *side, key *string) {
 	if s.reads++; err == nil || took >= readTimeout { // a read that hangs is the worst of the tail
 		s.latencies = append(s.latencies, took)
 	}
-	if err != nil {
-		s.failed, s.failure = s.failed+1, cmp.Or(s.failure, err)
+	if err == nil {
+		s.failedInARow = 0
+		return nil
 	}
+	s.failed, s.failure = s.failed+1, cmp.Or(s.failure, err)
+	if s.failedInARow++; s.failedInARow < mostFailedInARow {
+		return nil
+	}
+	return fmt.Errorf("%d reads failed in a row, the last of them %q: %w", mostFailedInARow, *key, explain(err, t.bucket, "s3:GetObject"))
 }
 
 // run has both sides read each key, one right after the other. A coin decides which goes
 // first, since the second may find the object warm.
 func (t *trial) run(ctx context.Context, requests int, progress func()) (result, error) {
-	var pairs errgroup.Group
+	pairs, running := errgroup.WithContext(ctx)
 	pairs.SetLimit(readers)
-	for i := 0; i < requests && ctx.Err() == nil; i++ {
+	for i := 0; i < requests && running.Err() == nil; i++ {
 		pairs.Go(func() error {
 			for _, turn := range rand.Perm(2) {
-				t.measure(ctx, []*side{t.stock, t.evenkeel}[turn], t.keys[i%len(t.keys)])
+				if err := t.measure(running, []*side{t.stock, t.evenkeel}[turn], t.keys[i%len(t.keys)]); err != nil {
+					return err
+				}
 			}
 			progress()
 			return nil
 		})
 	}
-	if err := cmp.Or(pairs.Wait(), ctx.Err()); err != nil {
-		return result{}, fmt.Errorf("interrupted: %w", err)
-	}
-	if t.stock.failed == requests || t.evenkeel.failed == requests {
-		return result{}, fmt.Errorf("every read failed: %w", cmp.Or(t.stock.failure, t.evenkeel.failure))
+	switch err := pairs.Wait(); {
+	case ctx.Err() != nil:
+		return result{}, fmt.Errorf("interrupted: %w", ctx.Err())
+	case err != nil:
+		return result{}, err
+	case t.stock.failed == requests || t.evenkeel.failed == requests:
+		return result{}, fmt.Errorf("every read failed: %w", explain(cmp.Or(t.stock.failure, t.evenkeel.failure), t.bucket, "s3:GetObject"))
 	}
 	return result{t.stock.figures(), t.evenkeel.figures()}, nil
 }
