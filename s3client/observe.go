@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -28,7 +29,7 @@ func (o *observer) HandleDeserialize(ctx context.Context, in middleware.Deserial
 	out, metadata, err := next.HandleDeserialize(ctx, in)
 	o.limits.Traffic.End(err == nil || isServed(engine.StatusOf(err)))
 	if output, isGet := out.Result.(*s3.GetObjectOutput); isGet && err == nil && output.Body != nil {
-		output.Body = &observedBody{ReadCloser: output.Body, step: &o.step}
+		output.Body = &observedBody{ReadCloser: output.Body, ctx: ctx, step: &o.step}
 	}
 	return out, metadata, err
 }
@@ -36,20 +37,28 @@ func (o *observer) HandleDeserialize(ctx context.Context, in middleware.Deserial
 // observedBody reports a download that stalls or breaks, and does nothing about it.
 type observedBody struct {
 	io.ReadCloser
+	ctx   context.Context
 	step  *engine.Step
-	ended bool
+	ended atomic.Bool // Close may come during a Read
 }
 
 func (b *observedBody) Read(p []byte) (int, error) {
 	start := time.Now()
 	n, err := b.ReadCloser.Read(p)
 	switch {
-	case b.ended:
-	case err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, io.EOF):
+	case b.ended.Load():
+	case err != nil && !errors.Is(b.ctx.Err(), context.Canceled) && !errors.Is(err, io.EOF):
 		b.step.BodyStopped(start, string(throughput.Broke), true)
 	case time.Since(start) >= noticeableSilence:
 		b.step.BodyStopped(start, string(throughput.Stalled), false)
 	}
-	b.ended = b.ended || err != nil
+	if err != nil {
+		b.ended.Store(true)
+	}
 	return n, err
+}
+
+func (b *observedBody) Close() error {
+	b.ended.Store(true)
+	return b.ReadCloser.Close()
 }

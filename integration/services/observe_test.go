@@ -2,6 +2,7 @@ package services
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"testing"
@@ -144,6 +145,64 @@ func TestObserveNamesTheQuotaThatThrottled(t *testing.T) {
 			})
 			require.NotNil(t, keel.Report().Bottleneck)
 			assert.Equal(t, want, keel.Report().Bottleneck.Name)
+		})
+	}
+}
+
+func TestObserveTellsAHotFolderFromStrays(t *testing.T) {
+	simulate(t, "before and after it", func(t *testing.T) {
+		cfg := sim.HandlerConfig(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(20 * time.Millisecond)
+			w.WriteHeader(http.StatusServiceUnavailable)
+			_, _ = io.WriteString(w, "<Error><Code>SlowDown</Code></Error>")
+		}))
+		cfg.RetryMaxAttempts = 1
+		keel, err := evenkeel.Install(&cfg, observe)
+		require.NoError(t, err)
+		client := s3.NewFromConfig(cfg)
+		get := func(ctx context.Context, key string) error {
+			_, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: name, Key: &key})
+			return err
+		}
+		for i := range 100 {
+			require.Error(t, get(t.Context(), fmt.Sprint("stray", i, "/k")))
+			if i == 50 {
+				attempt(t, 320, 32, func(ctx context.Context) error { return get(ctx, "hot/k") })
+			}
+		}
+		assert.Contains(t, keel.Report().String(), `"hot/\"": 320 of 320 requests`)
+		var throttles int64
+		for _, row := range keel.Report().Buckets {
+			throttles += row.Throttles
+		}
+		assert.EqualValues(t, 420, throttles)
+		assert.LessOrEqual(t, len(keel.Report().Buckets), 10)
+	})
+}
+
+func TestObserveBlamesNoDownloadThatTheJobEnds(t *testing.T) {
+	for _, how := range []string{"close", "cancel with a cause"} {
+		simulate(t, how, func(t *testing.T) {
+			cfg := sim.HandlerConfig(nil)
+			cfg.HTTPClient = smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+				body, server := io.Pipe()
+				context.AfterFunc(r.Context(), func() { server.CloseWithError(context.Cause(r.Context())) })
+				return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, ContentLength: 8, Body: body}, nil
+			})
+			keel, err := evenkeel.Install(&cfg, observe)
+			require.NoError(t, err)
+			ctx, cancel := context.WithCancelCause(t.Context())
+			defer cancel(nil)
+			out, err := s3.NewFromConfig(cfg).GetObject(ctx, &s3.GetObjectInput{Bucket: name, Key: name})
+			require.NoError(t, err)
+			if how == "close" {
+				require.NoError(t, out.Body.Close())
+			} else {
+				cancel(assert.AnError)
+			}
+			_, err = io.ReadAll(out.Body)
+			require.Error(t, err)
+			assert.Empty(t, keel.Report().Operations[0].Failures)
 		})
 	}
 }

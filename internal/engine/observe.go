@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
@@ -21,6 +22,9 @@ func (s *Step) observe(req *smithyhttp.Request, result any, err error) {
 			verdict.Throttle, verdict.Empty = err, s.costs[0].Bucket
 		}
 		if verdict.Throttle != nil {
+			if !slices.ContainsFunc(s.costs[:], func(c Cost) bool { return c.Bucket == verdict.Empty }) {
+				ObserveAttempt(Cost{Bucket: verdict.Empty, Tokens: 1}) // it was made after this attempt left
+			}
 			verdict.Empty.ObserveThrottle()
 		}
 	}

@@ -16,6 +16,8 @@ import (
 const (
 	// When this many folders have limits, the cause lies higher up, and they are merged.
 	mostFolders = 8
+	// Under Observe no limit ends by itself, so strays make way first, and more may gather before a merge.
+	mostObservedFolders = 64
 
 	// severalFolders stands for the folder of a request whose keys have no one folder.
 	severalFolders = "*"
@@ -29,12 +31,16 @@ type folderLimit struct {
 	made    time.Time
 }
 
-// calm tells whether the limit can go. A new one has not yet been told of its
-// throttle, and one that a bulk delete made may never be. Under Observe
-// none is told, and all stay for the report.
+// calm tells whether the limit can go. Under Observe it stays for the report.
 func (l folderLimit) calm() bool {
 	stats := l.Stats()
-	return !l.Settings.Observe && stats.Rate == 0 && !stats.Throttling && (stats.Throttles > 0 || time.Since(l.made) > time.Second)
+	return !l.Settings.Observe && stats.Rate == 0 && !stats.Throttling && !l.awaitsThrottle(stats.Throttles)
+}
+
+// awaitsThrottle is true of a new limit, which has yet to be told of its throttle.
+// One that a bulk delete made may never be.
+func (l folderLimit) awaitsThrottle(told int64) bool {
+	return told == 0 && time.Since(l.made) <= time.Second
 }
 
 // folders holds the limits on an S3 bucket's reads, or on its writes.
@@ -80,12 +86,33 @@ func (f *folders) limit(folder string) *engine.Bucket {
 	}
 
 	f.addLocked(folderLimit{folder: strings.Clone(folder)})
-	if len(f.limits) >= mostFolders {
+	most := mostFolders
+	if f.service.Settings.Observe {
+		f.retireStraysLocked()
+		most = mostObservedFolders
+	}
+	if len(f.limits) >= most {
 		parent := f.commonParentLocked()
 		f.retireLocked(func(l folderLimit) bool { return strings.HasPrefix(l.folder, parent) })
 		f.addLocked(folderLimit{folder: parent, beneath: true})
 	}
 	return f.findLocked(folder)
+}
+
+// retireStraysLocked keeps the folders with the most throttles.
+func (f *folders) retireStraysLocked() {
+	if len(f.limits) <= mostFolders {
+		return
+	}
+	var counts []int64
+	for _, l := range f.limits {
+		counts = append(counts, l.Row().Throttles)
+	}
+	slices.Sort(counts)
+	f.retireLocked(func(l folderLimit) bool {
+		told := l.Row().Throttles
+		return told <= counts[len(counts)-mostFolders] && !l.awaitsThrottle(told)
+	})
 }
 
 // addLocked starts a limit with no rate, because one SlowDown may be a stray.
@@ -130,7 +157,9 @@ func (f *folders) retireLocked(ended func(folderLimit) bool) {
 			return false
 		}
 		row := l.Row()
-		row.Name, row.CurrentRate = f.quota.Name+" (limits that have ended)", 0
+		if row.Name, row.CurrentRate = f.quota.Name+" (limits that have ended)", 0; l.Settings.Observe {
+			row.Name = f.quota.Name + " in other folders"
+		}
 		row.Calls, row.Throttles = row.Calls+f.past.Calls, row.Throttles+f.past.Throttles
 		row.Waited, row.Blocked = row.Waited+f.past.Waited, row.Blocked+f.past.Blocked
 		row.MissedDeadlines += f.past.MissedDeadlines
