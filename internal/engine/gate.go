@@ -34,7 +34,12 @@ type gates struct {
 	count atomic.Int64
 
 	mu         sync.Mutex
-	byResource map[string]*gate
+	byResource map[gateID]*gate
+}
+
+type gateID struct {
+	resource string
+	side     bool // see ticket.overtaken
 }
 
 type gate struct {
@@ -44,120 +49,155 @@ type gate struct {
 	refused   bool      // since the timer last let a call go
 	servedAt  time.Time // when a call last ended
 	refusedAt time.Time
-	refusal   error
 }
 
-// ticket is a call's place at a gate.
+// ticket is a call's place at a gate. While the call waits, the gates' mutex guards it.
 type ticket struct {
-	since   time.Time
-	refused bool
-	turn    chan error
+	resource string
+	since    time.Time
+	refusal  error // of its latest attempt
+	turn     chan error
+
+	leftAt, refusedAt time.Time // zero until it has waited, or been refused
+
+	// A call that was refused where a later one got through may be at fault itself. It waits
+	// at a side gate, where it holds nobody up. chances counts its turns there after a call's end.
+	overtaken bool
+	chances   int
 }
 
-func (g *gates) findLocked(resource string) (string, *gate) {
-	if g.byResource[resource] == nil && len(g.byResource) >= maxGates {
-		resource = severalOwners
+// overtook tells whether a call got through from behind another, which was refused after it left.
+func (t *ticket) overtook(other *ticket) bool {
+	return other.since.Before(t.since) && !t.leftAt.IsZero() && other.refusal != nil && !other.refusedAt.Before(t.leftAt)
+}
+
+func (g *gates) findLocked(resource string, side bool) (gateID, *gate) {
+	id := gateID{resource, side}
+	if g.byResource[id] == nil && len(g.byResource) >= maxGates {
+		id.resource = severalOwners
 	}
-	return resource, g.byResource[resource]
+	return id, g.byResource[id]
 }
 
 // close makes the calls for a resource wait from now on.
-func (g *gates) close(resource string, refusal error, patience time.Duration) {
+func (g *gates) close(t *ticket, refusal error, patience time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	resource, found := g.findLocked(resource)
+	id, found := g.findLocked(t.resource, t.overtaken)
 	if found == nil {
 		found = &gate{pause: shortestGatePause, servedAt: time.Now()}
-		found.timer = time.AfterFunc(found.pause, func() { g.tick(resource, found, patience) })
+		found.timer = time.AfterFunc(found.pause, func() { g.tick(id, found, patience) })
 		if g.byResource == nil {
-			g.byResource = map[string]*gate{}
+			g.byResource = map[gateID]*gate{}
 		}
-		g.byResource[resource] = found
+		g.byResource[id] = found
 		g.count.Add(1)
 	}
-	found.refused, found.refusedAt, found.refusal = true, time.Now(), refusal
+	found.refused, found.refusedAt = true, time.Now()
+	t.refusal, t.refusedAt = refusal, found.refusedAt
 }
 
 // tick lets one call try, in case someone else's work has ended. A gate that is not needed opens.
-func (g *gates) tick(resource string, at *gate, patience time.Duration) {
+func (g *gates) tick(id gateID, at *gate, patience time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for len(at.waiting) > 0 && time.Since(at.servedAt) >= patience {
-		var stalled error
-		if at.waiting[0].refused { // any other gets its one try
-			stalled = &adaptive.StalledError{For: time.Since(at.servedAt), Throttle: at.refusal}
+	at.waiting = slices.DeleteFunc(at.waiting, func(t *ticket) bool {
+		lasted := time.Since(at.servedAt)
+		if t.chances == hopelessAfter {
+			lasted = time.Since(t.since)
 		}
-		at.release(stalled)
-	}
+		if lasted >= patience && t.refusal != nil {
+			t.turn <- &adaptive.StalledError{For: lasted, Throttle: t.refusal}
+		} else if lasted >= patience {
+			t.turn <- nil // it gets its one try
+		}
+		return lasted >= patience
+	})
 	if len(at.waiting) == 0 && time.Since(at.refusedAt) > gateLinger {
-		delete(g.byResource, resource)
+		delete(g.byResource, id)
 		g.count.Add(-1)
 		return
 	}
-	if at.refused {
+	switch {
+	case len(at.waiting) > 0 && time.Since(at.servedAt) > patience-patience/5:
+		// Another process may take each slot that it frees within a round trip. Frequent tries can get in between.
+		at.pause = shortestGatePause
+	case at.refused:
 		at.pause = min(time.Duration(float64(at.pause)*pauseGrowth), longestGatePause)
-	} else if len(at.waiting) > 0 {
+	case len(at.waiting) > 0:
 		at.pause = max(at.pause/2, shortestGatePause/2)
 	}
 	at.refused = false
 	// The server may have nothing against a call that it has not seen.
-	if i := slices.IndexFunc(at.waiting, func(t *ticket) bool { return !t.refused }); i > 0 {
-		at.waiting[i].turn <- nil
-		at.waiting = slices.Delete(at.waiting, i, i+1)
+	if i := slices.IndexFunc(at.waiting, func(t *ticket) bool { return t.refusal == nil }); i > 0 {
+		at.release(i)
 	}
-	at.release(nil)
+	at.release(0)
 	at.timer.Reset(at.pause)
 }
 
-func (at *gate) release(err error) {
-	if len(at.waiting) > 0 {
-		at.waiting[0].turn <- err
-		at.waiting = at.waiting[1:]
+func (at *gate) release(i int) {
+	if i < len(at.waiting) {
+		at.waiting[i].turn <- nil
+		at.waiting = slices.Delete(at.waiting, i, i+1)
 	}
 }
 
-// ended follows a call for the resource that was not refused.
-func (g *gates) ended(resource string) {
+// ended follows an attempt that was not refused.
+func (g *gates) ended(served *ticket) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if _, at := g.findLocked(resource); at != nil {
+	served.refusal = nil
+	if _, side := g.findLocked(served.resource, true); side != nil {
+		side.servedAt = time.Now()
+		if i := slices.IndexFunc(side.waiting, func(t *ticket) bool { return t.chances < hopelessAfter }); i >= 0 {
+			side.waiting[i].chances++
+			side.release(i)
+		}
+	}
+	if _, at := g.findLocked(served.resource, false); at != nil {
 		at.servedAt = time.Now()
-		at.release(nil)
+		at.waiting = slices.DeleteFunc(at.waiting, func(t *ticket) bool {
+			if t.overtaken = served.overtook(t); t.overtaken {
+				t.turn <- nil
+			}
+			return t.overtaken
+		})
+		at.release(0)
 	}
 }
 
 // await returns at once if the resource has no gate. Calls go in the order of since.
-func (g *gates) await(ctx context.Context, resource string, since time.Time, refused bool) error {
+func (g *gates) await(ctx context.Context, t *ticket) error {
 	g.mu.Lock()
-	_, at := g.findLocked(resource)
-	if at == nil || len(at.waiting) == 0 && !refused {
+	_, at := g.findLocked(t.resource, t.overtaken)
+	if at == nil || len(at.waiting) == 0 && t.refusal == nil {
 		g.mu.Unlock()
 		return nil
 	}
-	t := &ticket{since, refused, make(chan error, 1)}
-	i, _ := slices.BinarySearchFunc(at.waiting, since, func(other *ticket, since time.Time) int {
+	t.turn = make(chan error, 1)
+	i, _ := slices.BinarySearchFunc(at.waiting, t.since, func(other *ticket, since time.Time) int {
 		return cmp.Or(other.since.Compare(since), -1)
 	})
 	at.waiting = slices.Insert(at.waiting, i, t)
 	g.mu.Unlock()
 	select {
 	case err := <-t.turn:
+		t.leftAt = time.Now()
 		return err
 	case <-ctx.Done():
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		at.waiting = slices.DeleteFunc(at.waiting, func(other *ticket) bool { return other == t })
-		return &adaptive.WaitError{Waited: time.Since(since), Err: ctx.Err(), Throttle: at.refusal}
+		return &adaptive.WaitError{Waited: time.Since(t.since), Err: ctx.Err(), Throttle: t.refusal}
 	}
 }
 
 // turnTaker is the [Sender] of a call to a bucket that has gates.
 type turnTaker struct {
-	step     *Step
-	bucket   *Bucket
-	resource string
-	since    time.Time
-	refused  bool
+	ticket
+	step   *Step
+	bucket *Bucket
 }
 
 func (*turnTaker) Judged(error) {}
@@ -166,7 +206,9 @@ func (t *turnTaker) Send(ctx context.Context, req *smithyhttp.Request, next midd
 	out middleware.FinalizeOutput, metadata middleware.Metadata, err error,
 ) {
 	start := time.Now()
-	err = t.bucket.gates.await(ctx, t.resource, t.since, t.refused)
+	if t.step.limit != 1 { // a caller that allows one attempt asks whether the resource is busy now
+		err = t.bucket.gates.await(ctx, &t.ticket)
+	}
 	if waited := time.Since(start); err != nil || waited >= time.Millisecond {
 		t.step.call.held += waited
 		t.bucket.Lose(busyResources, start, Case{Where: t.step.stack.ID()})

@@ -102,14 +102,14 @@ func (c *tableCall) path() (path [2]string) {
 }
 
 // gateName keeps apart calls that one limit need not hold alike: a busy resource can still
-// be read, and a function at its limit still accepts events.
+// be read, a function at its limit still accepts events, and one version of it may be pending alone.
 func (c *tableCall) gateName() string {
-	return c.operation + "/" + sdkshim.Text(c.input, "InvocationType") + "/" + c.path()[0]
+	return c.operation + "/" + sdkshim.Text(c.input, "InvocationType") + "/" + sdkshim.Text(c.input, "Qualifier") + "/" + c.path()[0]
 }
 
 func (c *tableCall) takeTurns() {
 	if c.turn == nil {
-		c.turn = &turnTaker{step: &c.step, resource: c.gateName(), since: c.step.call.Tally.began}
+		c.turn = &turnTaker{step: &c.step, ticket: ticket{resource: c.gateName(), since: c.step.call.Tally.began}}
 		c.step.Sender = c.turn
 	}
 	c.turn.bucket = c.costs[0].Bucket
@@ -149,16 +149,13 @@ func (c *tableCall) Judge(_ any, err error) (v Verdict) {
 	if err != nil && c.service.findsOwners && c.service.Table.IsBusy(r) {
 		if !c.service.Settings.Observe {
 			c.takeTurns()
-			c.turn.refused = true
-			narrowest.gates.close(c.turn.resource, err, c.service.Settings.Patience)
+			narrowest.gates.close(&c.turn.ticket, err, c.service.Settings.Patience)
 		}
 		return Verdict{Busy: true}
 	}
-	if narrowest.gates.count.Load() > 0 {
-		narrowest.gates.ended(c.gateName())
-	}
-	if c.turn != nil {
-		c.turn.refused = false
+	if c.turn != nil || narrowest.gates.count.Load() > 0 {
+		c.takeTurns()
+		narrowest.gates.ended(&c.turn.ticket)
 	}
 	switch {
 	case err == nil:
