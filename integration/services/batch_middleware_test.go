@@ -2,9 +2,12 @@ package services
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
@@ -12,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -184,6 +188,71 @@ func TestEntriesThatMiddlewareDropsFromAResendStayRefused(t *testing.T) {
 			assert.Len(t, out.Successful, 1)
 			require.Len(t, out.Failed, 2)
 			assert.Equal(t, "RequestThrottled", *out.Failed[1].Code)
+		})
+	}
+}
+
+// interceptor is called after each attempt, or after the whole call.
+type interceptor func(*smithyhttp.InterceptorContext) error
+
+func (f interceptor) AfterAttempt(_ context.Context, in *smithyhttp.InterceptorContext) error {
+	return f(in)
+}
+
+func (f interceptor) AfterExecution(_ context.Context, in *smithyhttp.InterceptorContext) error {
+	return f(in)
+}
+
+// perAttempt adds middleware below the retry loop.
+func perAttempt(cfg *aws.Config, around func(context.Context, middleware.FinalizeInput, middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error)) {
+	cfg.APIOptions = append(cfg.APIOptions, func(s *middleware.Stack) error {
+		return s.Finalize.Add(middleware.FinalizeMiddlewareFunc("own", around), middleware.After)
+	})
+}
+
+func TestInterceptorsSeeEachRequestAndThenTheWholeBatch(t *testing.T) {
+	simulate(t, "PutRecords", func(t *testing.T) {
+		s := newBatchServer(t, putRecords)
+		s.entryFault = refuse(map[string]int{four[1]: 1})
+		var seen []string
+		note := interceptor(func(in *smithyhttp.InterceptorContext) error {
+			out := in.Output.(*kinesis.PutRecordsOutput)
+			seen = append(seen, fmt.Sprint(len(in.Input.(*kinesis.PutRecordsInput).Records), len(out.Records), aws.ToInt32(out.FailedRecordCount)))
+			return nil
+		})
+		s.cfg.Interceptors.AddAfterAttempt(note)
+		s.cfg.Interceptors.AddAfterExecution(note)
+		s.expect(t.Context(), t, "", "", "", "")
+		assert.Equal(t, []string{"4 4 1", "1 1 0", "4 4 0"}, seen)
+	})
+}
+
+func TestAResendIsJudgedByWhatReachedTheServer(t *testing.T) {
+	for label, tt := range map[string]struct {
+		sends bool
+		err   error
+		want  string
+	}{
+		"sent, and its answer replaced by an error": {true, assert.AnError, putRecords.failure},
+		"stopped by an error":                       {false, assert.AnError, putRecords.throttle},
+		"stopped by an answer that is made up":      {false, nil, putRecords.throttle},
+	} {
+		simulate(t, label, func(t *testing.T) {
+			s := newBatchServer(t, putRecords)
+			s.entryFault = refuse(map[string]int{four[1]: 1})
+			perAttempt(&s.cfg, func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+				if len(s.requests) == 0 {
+					return next.HandleFinalize(ctx, in)
+				}
+				if tt.sends {
+					ctx, cancel := context.WithTimeout(ctx, batchLatency/2)
+					defer cancel()
+					_, _, _ = next.HandleFinalize(ctx, in)
+				}
+				return middleware.FinalizeOutput{Result: new(kinesis.PutRecordsOutput)}, middleware.Metadata{}, tt.err
+			})
+			s.expect(t.Context(), t, "", tt.want, "", "")
+			time.Sleep(batchLatency)
 		})
 	}
 }

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"time"
 
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
@@ -54,6 +58,22 @@ var readPrefixes = []string{
 // tokenFields make a second request with the same value count as the first.
 var tokenFields = []string{"ClientToken", "ClientRequestToken", "IdempotencyToken"}
 
+// A token may be trusted for this long. Private CA keeps one for five minutes, DynamoDB for ten, and ECS for an hour or more.
+const shortestTokenLife, ecsTokenLife = 4 * time.Minute, 50 * time.Minute
+
+// outlivesToken tells whether Evenkeel's waits and attempts have made a repeat so late
+// that the service may take it for a new write.
+func (s *Step) outlivesToken() bool {
+	if !s.hasToken || s.doubt == nil {
+		return false
+	}
+	late := time.Since(s.doubtedAt)
+	if s.limit > 0 { // the attempts are the user's
+		late = min(late, s.Waited())
+	}
+	return late > ecsTokenLife || late > shortestTokenLife && s.client.ID != "ECS"
+}
+
 // EffectOf goes by AWS's conventions for names.
 func EffectOf(operation string, input any) Effect {
 	switch {
@@ -78,8 +98,7 @@ func (v *Verdict) fate(err error) Fate {
 		return InDoubt
 	}
 	_, namesThrottle := retry.DefaultThrottleErrorCodes[CodeOf(err)]
-	saidNo := status >= http.StatusMultipleChoices && status < http.StatusInternalServerError
-	if saidNo || namesThrottle || v.Throttle != nil || v.Collision || v.Busy {
+	if saysNo(status) || namesThrottle || v.Throttle != nil || v.Collision || v.Busy {
 		return Refused
 	}
 	return InDoubt
@@ -89,11 +108,37 @@ func neverLeft(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") {
 		return true
 	}
-	if has[*net.DNSError](err) || has[*tls.CertificateVerificationError](err) {
-		return true
+	return has[*net.DNSError](err) || has[*tls.CertificateVerificationError](err) || isMalformed(err)
+}
+
+// isMalformed tells whether net/http has refused a request's header. Its error has no type.
+func isMalformed(err error) bool {
+	failed, ok := errors.AsType[*url.Error](err)
+	return ok && failed.Err != nil && strings.Contains(failed.Err.Error(), "http: invalid header field")
+}
+
+func reachedHTTPClient(err error) bool {
+	return has[*smithyhttp.ResponseError](err) || has[*smithyhttp.RequestSendError](err) || has[*smithy.CanceledError](err)
+}
+
+// fateOnTheWire is for an error that is not the HTTP client's. It may have kept the
+// request from leaving, or middleware may have put it in place of the answer.
+func (s *Step) fateOnTheWire(metadata middleware.Metadata) Fate {
+	response, _ := awsmiddleware.GetRawResponse(metadata).(*smithyhttp.Response)
+	if response == nil && s.batch != nil { // middleware may have dropped the metadata too
+		response = s.batch.response
 	}
-	reachedHTTPClient := has[*smithyhttp.ResponseError](err) || has[*smithyhttp.RequestSendError](err)
-	return !reachedHTTPClient && !has[*smithy.CanceledError](err)
+	switch {
+	case response == nil || response.Response == nil:
+		return NotSent
+	case saysNo(response.StatusCode):
+		return Refused
+	}
+	return InDoubt
+}
+
+func saysNo(status int) bool {
+	return status >= http.StatusMultipleChoices && status < http.StatusInternalServerError
 }
 
 // CodeOf returns the server's error code, or "" if it gave none.

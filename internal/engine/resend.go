@@ -9,6 +9,7 @@ import (
 
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/internal/batch"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
@@ -41,7 +42,8 @@ type resender struct {
 	op      *batch.Operation
 	changed func(input any)
 
-	serialized, deserialized any // the SDK's own input and output, below all other middleware
+	serialized, deserialized any                  // the SDK's own input and output, below all other middleware
+	response                 *smithyhttp.Response // to the latest attempt
 
 	entries, refused int                    // of the latest request
 	refusal          smithy.GenericAPIError // of one of its entries
@@ -67,7 +69,8 @@ func (r *resender) HandleDeserialize(ctx context.Context, in middleware.Deserial
 	middleware.DeserializeOutput, middleware.Metadata, error,
 ) {
 	out, metadata, err := next.HandleDeserialize(ctx, in)
-	if err == nil {
+	r.response, _ = out.RawResponse.(*smithyhttp.Response)
+	if r.answered = err == nil; r.answered {
 		r.deserialized = out.Result
 	}
 	return out, metadata, err
@@ -76,7 +79,6 @@ func (r *resender) HandleDeserialize(ctx context.Context, in middleware.Deserial
 // countRefused reads a successful answer.
 func (s *Step) countRefused(result any) {
 	r := s.batch
-	r.answered = true
 	r.refused, r.refusal.Code, r.refusal.Message = r.Refused(result)
 	s.operation.refusedEntries.Add(int64(r.refused))
 }
@@ -93,6 +95,8 @@ func (s *Step) resend(
 	}
 	r.resending, r.progressAt = true, time.Now()
 	r.Add(result)
+	// Interceptors see each request's own input and output, and at the end the whole call's.
+	whole, own, ctx := sdkshim.ForkInterceptors(ctx)
 	for s.mayResend() {
 		input := r.Rest()
 		if r.fruitless++; r.refused < r.entries {
@@ -107,6 +111,9 @@ func (s *Step) resend(
 		sdkshim.ForgetChecksum(s.stack)
 		sdkshim.ForgetOutput(r.deserialized)
 		r.answered = false
+		if own != nil {
+			own.Input = input
+		}
 		out, later, err := next.HandleInitialize(ctx, middleware.InitializeInput{Parameters: input})
 		if errors.Is(err, errResendChanged) {
 			s.client.Note(noteBatchChanged)
@@ -123,8 +130,14 @@ func (s *Step) resend(
 		}
 		metadata = later
 	}
-	return r.Answer(), metadata
+	answer := r.Answer()
+	if whole != nil {
+		whole.Output = answer
+	}
+	return answer, metadata
 }
+
+func (s *Step) isResending() bool { return s.batch != nil && s.batch.resending }
 
 // mayResend is false after a request in doubt: it may have applied what a later one was refused.
 func (s *Step) mayResend() bool {

@@ -23,6 +23,9 @@ func (m mark) unmark() error { return m.err }
 type (
 	finalError struct{ mark }
 
+	// noTokenError carries the caller's error out of GetRetryToken.
+	noTokenError struct{ mark }
+
 	throttleError struct {
 		mark
 		pause time.Duration
@@ -31,7 +34,7 @@ type (
 	failureError struct {
 		mark
 		count int
-		spent bool // no attempt is left
+		spent error // ends the call, if no attempt is left
 	}
 )
 
@@ -69,22 +72,40 @@ func (r *retryer) MaxAttempts() int {
 }
 
 func (r *retryer) IsErrorRetryable(err error) bool {
-	_, final := errors.AsType[finalError](err)
-	return !final && r.inner.IsErrorRetryable(err)
+	if has[finalError](err) {
+		return false
+	}
+	if throttle, ok := errors.AsType[throttleError](err); ok && r.vetoes(throttle.err) {
+		return false
+	}
+	return r.inner.IsErrorRetryable(unmarkFailure(err))
 }
 
-var errNoAttemptLeft = errors.New("evenkeel: no attempt is left")
+// vetoes tells whether the user's rules forbid a retry that the SDK's allow.
+func (r *retryer) vetoes(err error) bool {
+	return !r.inner.IsErrorRetryable(err) && retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool()
+}
+
+// unmarkFailure gives the user's rules the SDK's own error, which they may compare or assert.
+func unmarkFailure(err error) error {
+	if failure, ok := err.(failureError); ok { //nolint:errorlint // only the outermost is ours
+		return failure.err
+	}
+	return err
+}
 
 func (r *retryer) GetRetryToken(ctx context.Context, err error) (func(error) error, error) {
 	if _, ok := errors.AsType[throttleError](err); ok {
 		return func(error) error { return nil }, nil
 	}
 	// A wrapper such as retry.AddWithErrorCodes can overrule IsErrorRetryable.
-	_, final := errors.AsType[finalError](err)
-	if failure, _ := errors.AsType[failureError](err); final || failure.spent {
-		return nil, errNoAttemptLeft
+	if final, ok := errors.AsType[finalError](err); ok {
+		return nil, noTokenError(final)
 	}
-	return r.inner.GetRetryToken(ctx, err)
+	if failure, _ := errors.AsType[failureError](err); failure.spent != nil {
+		return nil, noTokenError{mark{failure.spent}}
+	}
+	return r.inner.GetRetryToken(ctx, unmarkFailure(err))
 }
 
 func (r *retryer) RetryDelay(attempt int, err error) (time.Duration, error) {
@@ -92,7 +113,7 @@ func (r *retryer) RetryDelay(attempt int, err error) (time.Duration, error) {
 		return throttle.pause, nil
 	}
 	if failure, ok := errors.AsType[failureError](err); ok {
-		return r.inner.RetryDelay(failure.count, err)
+		return r.inner.RetryDelay(failure.count, unmarkFailure(err))
 	}
 	if r.lifted && attempt >= r.inner.MaxAttempts() { // no step is counting for this call
 		return 0, &retry.MaxAttemptsError{Attempt: attempt, Err: err}

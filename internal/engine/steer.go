@@ -6,19 +6,27 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 )
 
 // steer marks an attempt's error with what the retryer should do next.
 func (s *Step) steer(ctx context.Context, req *smithyhttp.Request, verdict *Verdict, err error) error {
 	fate := verdict.fate(err)
-	s.Met(fate)
-	down := s.meetsOutage(req, fate, err)
+	if s.Met(fate); fate == InDoubt && s.doubt == nil {
+		s.doubt, s.doubtedAt = err, time.Now()
+	}
+	var down *endpoint
+	if !verdict.Local && !isMalformed(err) {
+		down = s.meetsOutage(req, fate, err)
+	}
 	switch {
 	case verdict.Final != nil:
 		return Final(verdict.Final)
@@ -26,7 +34,7 @@ func (s *Step) steer(ctx context.Context, req *smithyhttp.Request, verdict *Verd
 		return Final(err)
 	case req.GetStream() != nil && !req.IsStreamSeekable():
 		return Final(err) // a retry would fail to rewind the body, and hide what the server said
-	case s.batch != nil && s.batch.resending && !s.mayResend():
+	case s.isResending() && !s.mayResend():
 		return Final(err) // the SDK has no reason of its own to repeat a request of Evenkeel's
 	case s.leftToSDK():
 	case verdict.Busy:
@@ -36,13 +44,13 @@ func (s *Step) steer(ctx context.Context, req *smithyhttp.Request, verdict *Verd
 		return throttleError{mark{err}, Pause(s.call.throttles, verdict.RetryAfter)}
 	case verdict.Collision:
 		return s.collision(err)
-	case down != nil && s.limit == 0:
+	case down != nil && s.limit == 0 && !s.client.retryer.vetoes(err):
 		if ended := down.await(ctx); ended != nil {
 			return Final(errors.Join(ended, err))
 		}
 		return throttleError{mark{err}, 0}
 	}
-	return s.failure(err)
+	return s.failure(req, err)
 }
 
 // Met records the fate of one of the call's requests.
@@ -53,14 +61,14 @@ func (s *Step) Met(f Fate) { s.inDoubt = s.inDoubt || f == InDoubt }
 func (s *Step) leftToSDK() bool { return s.inDoubt && !s.Effect.MayRepeat(InDoubt) }
 
 // judge reads an attempt's outcome, and passes what the server said to the buckets.
-func (s *Step) judge(ctx context.Context, result any, err error) (verdict Verdict) {
+func (s *Step) judge(ctx context.Context, result any, metadata middleware.Metadata, err error) (verdict Verdict) {
 	// This call's own OperationError is added above the stack, so one here is
 	// from another service, such as the STS call that fetches credentials.
 	if s.stage == fetchingKeys || has[*smithy.OperationError](err) {
 		if has[*adaptive.StalledError](err) { // each retry would wait as long again
 			verdict.Final = err
 		}
-		verdict.Fate = NotSent
+		verdict.Fate = s.fateOnTheWire(metadata)
 		return verdict
 	}
 	var stalled error
@@ -72,6 +80,9 @@ func (s *Step) judge(ctx context.Context, result any, err error) (verdict Verdic
 		s.gaveUp = stalled != nil
 	} else if err == nil || StatusOf(err) != 0 {
 		s.call.Admitted(ctx)
+	}
+	if err != nil && verdict.Fate == 0 && !reachedHTTPClient(err) {
+		verdict.Fate = s.fateOnTheWire(metadata)
 	}
 	if s.Sender != nil {
 		s.Sender.Judged(stalled)
@@ -91,25 +102,33 @@ func (s *Step) collision(err error) error {
 
 // failure leaves an error to the SDK's rules, and bounds the attempts that end so.
 // A user's own limit does that in the retry loop, but a cut starts that loop anew.
-func (s *Step) failure(err error) error {
+func (s *Step) failure(req *smithyhttp.Request, err error) error {
+	s.failures++
+	if attemptHeader(req, "attempt=") == s.sent && s.limit > 0 {
+		if sdkshim.HasStockRetryer(s.stack) { // which has replaced ours, and knows no mark
+			return err
+		}
+		return failureError{mark{err}, s.failures, nil}
+	}
 	retryer := s.client.retryer
 	limit := s.limit
 	if limit == 0 && retryer.lifted {
 		limit = retryer.inner.MaxAttempts()
 	}
-	s.failures++
-	spent := limit > 0 && s.failures >= limit
-	if spent && retryer.inner.IsErrorRetryable(err) {
-		return Final(&retry.MaxAttemptsError{Attempt: s.sent, Err: err})
+	var spent error
+	if limit > 0 && s.failures >= limit {
+		if spent = (&retry.MaxAttemptsError{Attempt: s.sent, Err: err}); retryer.inner.IsErrorRetryable(err) {
+			return Final(spent)
+		}
 	}
 	return failureError{mark{err}, s.failures, spent}
 }
 
-// userLimit reads the retry loop's bound from the header that it sets:
+// attemptHeader reads a number, or else zero, from the header that the retry loop sets:
 // "attempt=1; max=3". No other place shows a per-call limit.
-func userLimit(req *smithyhttp.Request) int {
-	_, rest, _ := strings.Cut(req.Header.Get("Amz-Sdk-Request"), "max=")
+func attemptHeader(req *smithyhttp.Request, key string) int {
+	_, rest, _ := strings.Cut(req.Header.Get("Amz-Sdk-Request"), key)
 	number, _, _ := strings.Cut(rest, ";")
-	limit, _ := strconv.Atoi(number)
-	return limit
+	n, _ := strconv.Atoi(number)
+	return n
 }

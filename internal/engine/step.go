@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/aws/smithy-go/middleware"
@@ -70,6 +71,9 @@ type Verdict struct {
 	// Fate is set where the service knows more of the request than its error shows.
 	Fate Fate
 
+	// Local marks a failure of the caller's own, such as a body that cannot be read. It shows no outage.
+	Local bool
+
 	// Final, if set, ends the call with this error instead.
 	Final error
 }
@@ -101,6 +105,7 @@ type Step struct {
 
 	batch     *resender  // nil unless the call is one
 	operation *operation // outlives the attempts
+	hasToken  bool       // of idempotency
 	attempts
 }
 
@@ -117,6 +122,9 @@ type attempts struct {
 	stage     stage // of the latest attempt
 	// inDoubt is set for good once any request's fate has been [InDoubt].
 	inDoubt   bool
+	doubt     error // of the first attempt in doubt
+	doubtedAt time.Time
+	wasFinal  bool // the latest verdict, after which only a Policy starts the retry loop anew
 	hasFailed bool // as an endpoint that is down would fail it
 	gaveUp    bool // on throttles
 	limit     int  // the user's, on attempts; zero if there is none
@@ -152,6 +160,7 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 	s.call.Tally = s.client.NewTally(s.stack.ID())
 	s.operation = s.call.Tally.op
 	s.Effect = EffectOf(s.stack.ID(), in.Parameters)
+	s.hasToken = s.Effect == WritesOnce
 	paced, err := s.Policy.Begin(ctx, s.stack, in.Parameters)
 	if err != nil {
 		s.call.End(err)
@@ -188,6 +197,10 @@ func (s *Step) enterStack() error {
 // successor is for middleware above that runs the stack again, perhaps with another
 // input. That is a new call, and must not pass through the steps of the last.
 func (s *Step) successor() *Step {
+	policy, _ := s.stack.Finalize.Get(PolicyID)
+	if running, ok := policy.(interface{ LeaveStack() }); ok { // such as a download that may resume
+		running.LeaveStack()
+	}
 	_, _ = s.stack.Finalize.Remove(stepID) // these fail if there is no such step
 	_, _ = s.stack.Finalize.Remove(paymentID)
 	_, _ = s.stack.Finalize.Remove(PolicyID)
@@ -199,6 +212,9 @@ func (s *Step) successor() *Step {
 
 // Explain turns the retry loop's error into the caller's.
 func (s *Step) Explain(ctx context.Context, err error) error {
+	if refused, ok := errors.AsType[noTokenError](err); ok { // which the SDK has joined to the attempt's error
+		return refused.err
+	}
 	if marked, ok := err.(interface{ unmark() error }); ok { // only the outermost is ours
 		return marked.unmark()
 	}
@@ -221,7 +237,13 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		return next.HandleFinalize(ctx, in)
 	}
 	s.throttled, s.stage, s.sent = Verdict{}, fetchingKeys, s.sent+1
-	s.limit = userLimit(req)
+	if s.batch != nil {
+		s.batch.response = nil
+	}
+	if s.sent > 1 && !s.wasFinal && !s.isResending() && attemptHeader(req, "attempt=") == 1 {
+		s.sent, s.failures = 1, 0 // the user's middleware has run the retry loop again
+	}
+	s.limit = attemptHeader(req, "max=")
 	s.call.limited.Once = s.limit > 0 && s.sent >= s.limit
 	s.call.Tally.Begin(s.call.Waited())
 	out, metadata, err = next.HandleFinalize(ctx, in)
@@ -232,7 +254,8 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		s.observe(req, out.Result, err)
 		return out, metadata, err
 	}
-	verdict := s.judge(ctx, out.Result, err)
+	verdict := s.judge(ctx, out.Result, metadata, err)
+	s.wasFinal = verdict.Final != nil
 	s.call.Tally.Answered(s.call.Waited(), req.ContentLength, verdict.fault(err))
 	if err == nil {
 		s.meetsOutage(req, 0, nil)
@@ -245,6 +268,9 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 func (s *Step) Pay(ctx, until context.Context) error {
 	if err := s.call.wait(ctx, until, s.Policy.Costs(ctx, s.costs[:0])); err != nil {
 		return Final(err)
+	}
+	if s.outlivesToken() {
+		return Final(fmt.Errorf("evenkeel: not sent again, since its idempotency token may have expired: %w", s.doubt))
 	}
 	return nil
 }

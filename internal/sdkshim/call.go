@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"unsafe"
 
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go/middleware"
 )
 
@@ -16,6 +17,17 @@ func callOptions(stack *middleware.Stack) (options reflect.Value, ok bool) {
 		return options, false
 	}
 	return v.Field(0), true
+}
+
+// HasStockRetryer tells whether a call's retryer is one of the SDK's that wrap no other.
+func HasStockRetryer(stack *middleware.Stack) bool {
+	options, _ := callOptions(stack)
+	r := fieldOf(options, "Retryer")
+	if r.Kind() != reflect.Interface || r.IsNil() {
+		return false
+	}
+	t := r.Elem().Type()
+	return t == reflect.TypeFor[*retry.Standard]() || t == reflect.TypeFor[*retry.AdaptiveMode]()
 }
 
 // Identity tells apart values that == cannot compare, such as functions. Copies

@@ -9,6 +9,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
 // S3BucketOf returns the S3 bucket that a call names. With a custom endpoint a URL does
@@ -33,6 +34,18 @@ func KeysOf(ctx context.Context) *aws.Credentials {
 		}
 	}
 	return &noKeys
+}
+
+// ForkInterceptors returns what a call shows to its interceptors, a copy of that, and a context
+// under which they see the copy. The first two are nil if the call has no interceptors.
+func ForkInterceptors(ctx context.Context) (shown, copied *smithyhttp.InterceptorContext, forked context.Context) {
+	for key, value := range stackValues(ctx.Value(stackValuesKey)) {
+		if shown, ok := value.(*smithyhttp.InterceptorContext); ok {
+			copied = new(*shown)
+			return shown, copied, middleware.WithStackValue(ctx, key, copied)
+		}
+	}
+	return nil, nil, ctx
 }
 
 // KeyBeingRefreshed returns the access key that a credential cache is replacing with
