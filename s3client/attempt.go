@@ -48,9 +48,10 @@ func (a *attempt) run() reply {
 	// HedgeWrites is the user's consent to more than the rule allows.
 	a.hedges.wanted = hedgedWrite || c.hedging && c.op.kind.hedged() && c.step.Effect.MayRepeat(engine.InDoubt)
 	a.class = c.shared.classes.get(a.classKey())
-	if !c.resumer.armed {
+	if c.resumer.armed == nil {
 		a.class.budget.Earn()
 	}
+	_, _, _ = a.signed.StreamLength() // this seeks a file back to its start, as the SDK does before it sends
 	var err error
 	if hedgedWrite {
 		defer c.shared.copiedBytes.Add(-a.bodySize())
@@ -233,6 +234,7 @@ func (a *attempt) prepareRetry(r *reply, winner int) {
 	if r.err != nil && a.neverLeft() {
 		a.call.history.fate = engine.NotSent
 	}
+	a.call.history.bodyFailed = r.err != nil && a.upload != nil && a.upload.gate.failed.Load()
 	if a.ctx.Err() != nil {
 		return
 	}
@@ -288,7 +290,7 @@ func (a *attempt) handOver(r *reply, winner int, release context.CancelFunc) {
 	}
 	c.resumer.body = nil
 	switch {
-	case r.err != nil || r.whole != nil || r.response.Body == http.NoBody && !c.resumer.armed:
+	case r.err != nil || r.whole != nil || r.response.Body == http.NoBody && c.resumer.armed == nil:
 		release()
 	case c.op.kind == getObject && c.resumer.adopt(a, r.response, a.requests[winner], release):
 	default:

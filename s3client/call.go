@@ -48,6 +48,7 @@ type history struct {
 	fate         engine.Fate // of the latest, if its error does not show that
 	mayBePending bool        // a part has failed, and S3 has not said that it is done with it
 	barred       bool        // the latest was not sent, because its key is held
+	bodyFailed   bool        // the latest could not read the caller's body
 	unexplained  prefixes.Refusals
 
 	cut                *cutError // if it ended the latest
@@ -113,6 +114,7 @@ func (c *call) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	if !ok {
 		return next.HandleFinalize(ctx, in)
 	}
+	c.LeaveStack()
 	c.rewindable = req.GetStream() == nil || req.IsStreamSeekable()
 	out, metadata, err := c.runRetryLoop(ctx, req, next)
 	if isUnansweredSession(err) {
@@ -148,7 +150,7 @@ func (c *call) HandleDeserialize(ctx context.Context, in middleware.DeserializeI
 	if !ok {
 		return next.HandleDeserialize(ctx, in)
 	}
-	c.history.cut, c.history.fate = nil, 0
+	c.history.cut, c.history.fate, c.history.bodyFailed = nil, 0, false
 	if err := c.awaitHeldKeys(ctx, req.URL); err != nil {
 		c.history.fate, c.history.barred = engine.NotSent, true
 		return failure(err).out, middleware.Metadata{}, err

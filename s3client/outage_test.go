@@ -1,8 +1,11 @@
 package s3client_test
 
 import (
+	"bytes"
+	"io"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -87,4 +90,34 @@ func TestResolverThatDeniesAHostIsWaitedForOnlyIfTheHostHasServed(t *testing.T) 
 		assert.ErrorAs(t, wrong.head(t.Context(), "k"), new(*net.DNSError))
 		assert.Zero(t, time.Since(start))
 	})
+}
+
+type unreadableFile struct{ *bytes.Reader }
+
+func (f unreadableFile) Read(p []byte) (int, error) {
+	if int64(f.Len()) < f.Size()/2 {
+		return 0, assert.AnError
+	}
+	return f.Reader.Read(p)
+}
+
+func TestAFaultOfTheCallersOwnIsNoOutage(t *testing.T) {
+	for name, edit := range map[string]func(*s3.PutObjectInput){
+		"a file that cannot be read": func(in *s3.PutObjectInput) {
+			in.Body = struct{ io.ReadSeeker }{unreadableFile{bytes.NewReader(make([]byte, mib))}}
+		},
+		"a header that cannot be sent": func(in *s3.PutObjectInput) { in.Metadata = map[string]string{"my key": "v"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t)
+				require.NoError(t, r.put(t.Context(), "k", strings.NewReader("v")))
+				for range 5 {
+					err := r.put(t.Context(), "k", strings.NewReader("v"), edit)
+					require.ErrorContains(t, err, "exceeded maximum number of attempts, 3")
+					assert.NotErrorAs(t, err, new(*s3client.AmbiguousWriteError))
+				}
+			})
+		})
+	}
 }

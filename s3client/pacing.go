@@ -84,10 +84,10 @@ func (c *call) Judge(result any, err error) engine.Verdict {
 		c.limits.Traffic.Refused()
 	}
 	// The call, or the download, repeats these itself, at no cost to the user's attempts.
-	if h.cut != nil || h.barred || c.resumer.armed && c.Passing(err) {
+	if h.cut != nil || h.barred || c.resumer.armed != nil && c.Passing(err) {
 		return engine.Verdict{Final: err, Fate: h.fate}
 	}
-	return engine.Verdict{Collision: c.op.mayRepeatAfter(r), Fate: h.fate}
+	return engine.Verdict{Collision: c.op.mayRepeatAfter(r), Fate: h.fate, Local: h.bodyFailed}
 }
 
 func (c *call) isThrottle(r refusal) bool {

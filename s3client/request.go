@@ -32,25 +32,34 @@ func (req *request) since() time.Time {
 }
 
 // send sends a request. Unless the reply streams, it reads that whole, as the SDK
-// would anyway: then one that stalls can lose the race, and one that breaks is retried.
+// would anyway: then one that stalls can lose the race, and a read that breaks is retried.
 func (a *attempt) send(ctx context.Context, req *request, signed *smithyhttp.Request) reply {
 	r := a.exchange(req.route.Attach(ctx), req, signed)
 	if r.err != nil || r.response.Body == http.NoBody || a.call.op.kind.streams(r.response.StatusCode) {
 		return r
 	}
 	body := r.response.Body
-	defer body.Close()
-	defer context.AfterFunc(ctx, func() { _ = body.Close() })() // a body may ignore its context
+	stop := context.AfterFunc(ctx, func() { _ = body.Close() }) // a body may ignore its context
 	whole, err := io.ReadAll(heardReader{body, &a.heardAfter, a.original.started})
+	if stop() {
+		_ = body.Close()
+	}
+	var replay io.Reader = bytes.NewReader(whole)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return failure(&smithy.CanceledError{Err: ctx.Err()})
-	case err != nil:
+	case err != nil && (a.call.op.kind.reads() || req.write != nil):
 		return failure(&smithyhttp.RequestSendError{Err: err})
+	case err != nil: // whether a write is sent again is for the SDK to say
+		replay, r.broken = io.MultiReader(replay, failingReader{err}), true
 	}
-	r.response.Body, r.whole = io.NopCloser(bytes.NewReader(whole)), whole
+	r.response.Body, r.whole = io.NopCloser(replay), whole
 	return r
 }
+
+type failingReader struct{ err error }
+
+func (r failingReader) Read([]byte) (int, error) { return 0, r.err }
 
 // exchange sends a request, and waits for its headers.
 func (a *attempt) exchange(ctx context.Context, req *request, signed *smithyhttp.Request) (r reply) {
@@ -88,6 +97,7 @@ type reply struct {
 	err      error
 	response *http.Response // nil if err is set
 	whole    []byte         // the body, if it has been read whole
+	broken   bool           // or as far as it came
 }
 
 // good tells whether the reply settles the attempt. Of the refusals, only those
@@ -100,7 +110,7 @@ func (r *reply) good() bool {
 		return true
 	default:
 		const rootWithin = 256 // bytes; S3 can send an error inside a 200
-		return status < http.StatusBadRequest && !bytes.Contains(r.whole[:min(len(r.whole), rootWithin)], []byte("<Error>"))
+		return status < http.StatusBadRequest && !r.broken && !bytes.Contains(r.whole[:min(len(r.whole), rootWithin)], []byte("<Error>"))
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/hedging"
+	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
 	"github.com/evenkeel-go/evenkeel/s3client/internal/download"
 	"github.com/evenkeel-go/evenkeel/s3client/internal/throughput"
 )
@@ -26,7 +27,7 @@ import (
 // again, which signs the new range. Only one goroutine uses it at a time.
 type resumer struct {
 	body  *download.Body // of the attempt that has just been made
-	armed bool           // the call has returned, and further attempts are resumes
+	armed *download.Body // once the call has returned it; further attempts are its resumes
 
 	request *smithyhttp.Request // unsigned
 	next    middleware.FinalizeHandler
@@ -41,7 +42,7 @@ func (r *resumer) adopt(a *attempt, response *http.Response, won *request, relea
 	span, resumable := download.SpanOf(response)
 	src := download.Source{Reader: response.Body, Closer: response.Body, Release: release, Offset: span.First, Addr: won.route.Addr()}
 	switch {
-	case r.armed:
+	case r.armed != nil:
 		// The steps above get nothing to check or to log: the first response's
 		// checksum covers these bytes too.
 		for name := range response.Header {
@@ -52,8 +53,12 @@ func (r *resumer) adopt(a *attempt, response *http.Response, won *request, relea
 		r.dropSource()
 		taken := src
 		r.response, r.source, response.Body = response, &taken, http.NoBody
+	case response.Header.Get("Content-Encoding") != "" && !canCopy(a.call.httpClient): // which may decode it
+		return false
 	case resumable && !isObjectLambda(a.call.op.bucket, a.signed.URL.Host):
-		r.body = download.NewBody(a.call, span, src, a.downloadOptions(span, won))
+		options := a.downloadOptions(span, won)
+		options.HasLength = response.ContentLength >= 0
+		r.body = download.NewBody(a.call, span, src, options)
 		response.Body = r.body
 	default:
 		return false
@@ -94,9 +99,22 @@ func (r *resumer) dropSource() {
 // caller, because each pass through the loop writes into the original.
 func (r *resumer) arm(ctx context.Context, req *smithyhttp.Request, next middleware.FinalizeHandler, output *s3.GetObjectOutput) *s3.GetObjectOutput {
 	callers := *output
-	r.armed, r.request, r.next, r.output = true, req, next, output
+	shown, _, ctx := sdkshim.ForkInterceptors(ctx)
+	if shown != nil {
+		shown.Output = &callers
+	}
+	r.armed, r.request, r.next, r.output = r.body, req, next, output
 	r.body.Arm(ctx)
 	return &callers
+}
+
+// LeaveStack is for middleware that runs the stack again. A stack serves one pass at a
+// time, so the body of the last no longer resumes.
+func (c *call) LeaveStack() {
+	if body := c.resumer.armed; body != nil {
+		body.Disarm()
+		c.resumer, c.history = resumer{}, history{}
+	}
 }
 
 // Fetch implements download.Origin, as do the methods that follow.
@@ -110,7 +128,11 @@ func (c *call) Fetch(ctx context.Context, span download.Span, offset int64, avoi
 	c.history = history{needsFresh: true, avoid: avoid}
 	out, _, err := c.runRetryLoop(ctx, rangeRequest(r.request, span, offset), r.next)
 	if output, ok := out.Result.(*s3.GetObjectOutput); ok && err == nil && output.Body != nil {
-		_ = output.Body.Close() // it is empty, but middleware may hold something until then
+		if r.source != nil {
+			r.source.Above = output.Body
+		} else {
+			_ = output.Body.Close()
+		}
 	}
 	// Middleware that reads a body at once fails on the empty one. The bytes are good all the same.
 	if err == nil || r.source != nil {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -102,6 +103,8 @@ func (a *attempt) cutUpload(now time.Time, silence time.Duration, p progress, cr
 // gate hands a body to the transport, and can stop it for as long as that is
 // sure to keep the server from committing it.
 type gate struct {
+	failed atomic.Bool // the body gave an error, or ended short
+
 	mu       sync.Mutex
 	reader   io.Reader
 	left     int64
@@ -161,6 +164,9 @@ func (g *gate) Read(p []byte) (int, error) {
 	g.left -= int64(n)
 	g.past.moved += int64(n)
 	g.inCaller, g.returned = false, time.Now()
+	if err != nil && (err != io.EOF || g.left > 0) {
+		g.failed.Store(true)
+	}
 	if err == io.EOF {
 		g.reader = http.NoBody // a losing hedged write does not keep its copy of the body
 	}

@@ -2,6 +2,7 @@ package s3client_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -169,5 +172,22 @@ func TestPipeIsSentWholeAndARefusalDoesNotWaitForItsWriter(t *testing.T) {
 		idleBody, idleWriter := io.Pipe()
 		defer func() { _ = idleWriter.Close() }()
 		assertCode(t, r.put(t.Context(), "refused", idleBody), "Forbidden")
+	})
+}
+
+func TestAFileThatMiddlewareHasReadIsSentFromItsStart(t *testing.T) {
+	audit := middleware.FinalizeMiddlewareFunc("audit", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+		middleware.FinalizeOutput, middleware.Metadata, error,
+	) {
+		_, _ = io.Copy(io.Discard, in.Request.(*smithyhttp.Request).GetStream())
+		return next.HandleFinalize(ctx, in)
+	})
+	synctest.Test(t, func(t *testing.T) {
+		r, data := newRigOn(t, sim.ServerOptions{PlainHTTP: true}), randomBytes(kib)
+		file := struct{ io.ReadSeeker }{bytes.NewReader(data)}
+		_, err := r.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new(bucket), Key: new("k"), Body: file},
+			s3.WithAPIOptions(func(s *middleware.Stack) error { return s.Finalize.Add(audit, middleware.After) }))
+		require.NoError(t, err)
+		r.requireStored(t, "k", data)
 	})
 }

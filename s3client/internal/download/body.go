@@ -52,6 +52,10 @@ type Options struct {
 	RoundTrip time.Duration
 
 	StallTimeout time.Duration
+
+	// HasLength tells that the first response stated its length. net/http then reports a
+	// body that is cut short, so a plain EOF is that of a transport which changes the bytes.
+	HasLength bool
 }
 
 // Body reads straight from its source into the caller's buffer, while a timer
@@ -63,6 +67,7 @@ type Body struct {
 
 	mu     sync.Mutex
 	ctx    context.Context // nil until Arm
+	armed  bool
 	source *Source
 	first  Source
 	offset int64 // in the object, of the caller's next byte
@@ -96,7 +101,19 @@ func (b *Body) hedges() bool { return b.options.Policy != hedging.Off }
 func (b *Body) Arm(ctx context.Context) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.ctx = ctx
+	b.ctx, b.armed = ctx, true
+}
+
+// Disarm makes it a plain body again, and returns when no resume is running.
+func (b *Body) Disarm() {
+	b.mu.Lock()
+	b.armed = false
+	b.cancelResumeLocked()
+	running := b.previous
+	b.mu.Unlock()
+	if running != nil {
+		<-running
+	}
 }
 
 func (b *Body) Read(p []byte) (int, error) {
@@ -133,16 +150,15 @@ func (b *Body) beginRead(room int) (*Source, int, error) {
 	if size := b.span.Size(); b.transfer == nil && size >= throughput.SmallBytes {
 		b.transfer = b.options.Peers.Start(now, size, throughput.Kind{Documented: b.options.Policy == hedging.Documented})
 	}
-	if !b.watching && b.ctx != nil {
+	if !b.watching && b.armed {
 		b.watchLocked(b.quietLimit)
 	}
 
 	// A replacement starts behind if the old source moved while it was fetched.
-	left := b.span.End - b.offset
 	if behind := b.offset - b.source.Offset; behind > 0 {
-		left = behind
+		room = int(min(int64(room), behind))
 	}
-	return b.source, int(min(int64(room), left)), nil
+	return b.source, room, nil
 }
 
 // endRead returns what the caller gets. If that is nothing, Read goes round
@@ -159,25 +175,31 @@ func (b *Body) endRead(src *Source, n int, err error) (int, <-chan struct{}, err
 	if behind && n > 0 {
 		b.readSince, n = now, 0
 	}
+	isFirst := src == &b.first
+	if src.Offset > b.span.End && !isFirst {
+		b.endLocked(b.origin.Failure(b.offset-b.span.First, errOverrun))
+		return 0, nil, b.err
+	}
 	if n > 0 {
 		b.deliveredLocked(now, n)
-		if b.offset == b.span.End {
-			b.endLocked(io.EOF)
-		}
-		return n, nil, b.err // a source that broke says so again on the next read
 	}
 
 	switch {
+	case b.replacement != nil && b.offset == b.span.End: // the old source has finished just as it was closed
+		b.endLocked(io.EOF)
 	case err == nil || b.replacement != nil:
-		return 0, nil, nil
-	case b.ctx == nil:
+	case src.Offset >= b.span.End, err == io.EOF && isFirst && b.options.HasLength: //nolint:errorlint // a wrapped EOF is a break
+		b.reading = false
+		b.endLocked(err) // the source has the last word: the user's transport may check or change the bytes
+	case n > 0: // a source that broke says so again on the next read
+	case !b.armed:
 		b.endLocked(notEOF(err))
 	case b.ctx.Err() != nil:
 		b.endLocked(context.Cause(b.ctx)) // as net/http does
 	default:
 		return 0, b.brokeLocked(), b.err
 	}
-	return 0, nil, b.err
+	return n, nil, b.err
 }
 
 func (b *Body) deliveredLocked(now time.Time, n int) {
@@ -188,12 +210,14 @@ func (b *Body) deliveredLocked(now time.Time, n int) {
 	crawling := b.transfer != nil && b.transfer.Advance(now, int64(n), silence)
 
 	switch {
-	case b.offset == b.span.End:
+	case b.offset-int64(n) >= b.span.End:
+	case b.offset >= b.span.End:
+		b.cancelResumeLocked()
 		b.options.Silences.Observe(b.longestSilence, b.replacedForStall)
 		if b.transfer != nil {
 			b.transfer.Finish(now)
 		}
-	case crawling && b.ctx != nil && b.hedges():
+	case crawling && b.armed && b.hedges():
 		b.crawlingLocked()
 	}
 }
@@ -212,10 +236,7 @@ func (b *Body) endLocked(err error) {
 		b.watchdog.Stop()
 	}
 	b.cancelResumeLocked()
-	b.source.Close()
-	if b.replacement != nil {
-		b.replacement.Close()
-	}
+	cmp.Or(b.replacement, b.source).Close() // a source that has a replacement is closed already
 }
 
 // Close may be called during a Read, which it ends.

@@ -75,14 +75,14 @@ func (b *Body) check() {
 	b.mu.Lock()
 	defer b.unlock()
 	b.watching = false
-	if b.err != nil || !b.reading || b.ctx.Err() != nil {
+	if b.err != nil || !b.reading || !b.armed || b.ctx.Err() != nil {
 		return
 	}
 	if time.Since(b.checkAt) > suspended {
 		b.readSince = time.Now() // the silence was not the server's, and bytes may lie unread
 	}
 	quiet, timeout := time.Since(b.readSince), b.options.StallTimeout
-	idle := b.resume == nil && b.replacement == nil
+	idle := b.resume == nil && b.replacement == nil && b.offset < b.span.End
 	switch {
 	case quiet >= timeout && (b.failure != nil || !b.origin.Throttling()):
 		b.endLocked(b.origin.Failure(b.offset-b.span.First, errors.Join(engine.ErrStalled, cmp.Or(b.failure, b.passing))))

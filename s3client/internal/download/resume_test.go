@@ -32,6 +32,7 @@ func TestSuspendedProcessIsNotAStall(t *testing.T) {
 			b.mu.Unlock()
 			b.check()
 			_, _ = writer.Write([]byte("v"))
+			_ = writer.Close()
 		}()
 		got, err := io.ReadAll(b)
 		assert.NoError(t, err)

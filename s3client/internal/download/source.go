@@ -47,15 +47,23 @@ type Source struct {
 	Release context.CancelFunc // ends the response's context
 	Offset  int64              // in the object, of the next byte that it gives
 	Addr    netip.Addr
+	// Above, if set, is the body that middleware made of this response. It may hold a context or a place until it is closed.
+	Above io.Closer
 }
 
 // Close may be called during a read, which it ends.
 func (s *Source) Close() {
 	s.Release()
 	_ = s.Closer.Close()
+	if s.Above != nil {
+		_ = s.Above.Close()
+	}
 }
 
-var errNoFirstByte = errors.New("no byte came")
+var (
+	errNoFirstByte = errors.New("no byte came")
+	errOverrun     = errors.New("more bytes came than were asked for")
+)
 
 // awaitFirstByte shows that the source moves. If it does not, it is closed.
 func (s *Source) awaitFirstByte(patience time.Duration) error {
