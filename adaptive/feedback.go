@@ -13,6 +13,10 @@ import (
 // Refused tokens come back, so a caller with no backoff of its own would spin.
 const shortestRest = 10 * time.Millisecond
 
+// fewestRefusals is as many attempts as the SDK makes by itself. A call does not run out of
+// patience sooner, however long one of them has hung.
+const fewestRefusals = 4
+
 // receipt records when a request left.
 type receipt struct {
 	learn.Request // on the source's clock, if that granted it
@@ -91,7 +95,7 @@ func (c *Call) Throttled(empty *Bucket, err error) error {
 	}
 	stalled := empty.throttled(refusal{r, c.place.Refusals() == 1, repeat, c.refusedAttempt, othersSpent}, err)
 	c.refusedAttempt = r.at
-	if stalled == nil && lasted >= empty.options.Patience {
+	if stalled == nil && lasted >= empty.options.Patience && c.place.Refusals() >= fewestRefusals {
 		return &StalledError{Bucket: empty.options.Name, For: lasted, Throttle: err}
 	}
 	return stalled

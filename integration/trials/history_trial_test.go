@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-const usualHistorySeeds = "1-16"
+const usualHistorySeeds = "1-16,12508"
 
 type historyResult struct {
 	seed     uint64
