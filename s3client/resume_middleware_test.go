@@ -61,7 +61,47 @@ func TestResumeClosesWhatMiddlewareWrapped(t *testing.T) {
 			return countedBody{body, &open}, nil
 		})
 		requireBytes(t, want, got)
+		synctest.Wait()
 		assert.Zero(t, open.Load())
+	})
+}
+
+// placeHolder gives its place back when it is closed, and closes one body at a time.
+type placeHolder struct {
+	io.ReadCloser
+	places, closing chan struct{}
+}
+
+func (b placeHolder) Close() error {
+	b.closing <- struct{}{}
+	defer func() { <-b.places; <-b.closing }()
+	return b.ReadCloser.Close()
+}
+
+func TestALimiterWithOneSparePlaceLetsEveryBreakResume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		want := r.seed("k", 64*kib)
+		r.script(breakAt(kib), breakAt(kib), breakAt(kib))
+		places, closing := make(chan struct{}, 2), make(chan struct{}, 1)
+		limiter := middleware.FinalizeMiddlewareFunc("limit", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+			middleware.FinalizeOutput, middleware.Metadata, error,
+		) {
+			places <- struct{}{}
+			out, metadata, err := next.HandleFinalize(ctx, in)
+			output := out.Result.(*s3.GetObjectOutput)
+			output.Body = placeHolder{output.Body, places, closing}
+			return out, metadata, err
+		})
+		out, err := r.GetObject(t.Context(), &s3.GetObjectInput{Bucket: new(bucket), Key: new("k")},
+			s3.WithAPIOptions(func(s *middleware.Stack) error { return s.Finalize.Add(limiter, middleware.After) }))
+		require.NoError(t, err)
+		got := make([]byte, 32*kib)
+		_, err = io.ReadFull(out.Body, got)
+		require.NoError(t, errors.Join(err, out.Body.Close()))
+		requireBytes(t, want[:len(got)], got)
+		synctest.Wait()
+		assert.Empty(t, places)
 	})
 }
 

@@ -126,6 +126,7 @@ func (b *Body) crawlingLocked() {
 
 // brokeLocked returns the channel to wait on, or nil if the body has failed.
 func (b *Body) brokeLocked() <-chan struct{} {
+	b.source.closeAbove() // the next resume may need what it holds
 	switch {
 	case b.resume != nil:
 		b.resume.cause = throughput.Broke

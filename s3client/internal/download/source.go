@@ -55,8 +55,14 @@ type Source struct {
 func (s *Source) Close() {
 	s.Release()
 	_ = s.Closer.Close()
-	if s.Above != nil {
-		_ = s.Above.Close()
+	s.closeAbove()
+}
+
+// closeAbove does not wait, since the same middleware may be closing the download, under a lock of its own.
+func (s *Source) closeAbove() {
+	if above := s.Above; above != nil {
+		s.Above = nil
+		go func() { _ = above.Close() }()
 	}
 }
 
