@@ -2,12 +2,15 @@ package services
 
 import (
 	"context"
+	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
@@ -75,6 +78,34 @@ func TestNoCallFailsWhenOthersTakeHalfOfTheFreedSlots(t *testing.T) {
 		j.serve = func(request) string { time.Sleep(20 * time.Second); return "{}" }
 		took := run(t, 200, 64, invoke(j.cfg))
 		t.Logf("%v, %d refusals", took, j.refused)
+	})
+}
+
+func TestACallThatIsSlowToUploadGetsASlotToo(t *testing.T) {
+	simulate(t, "among quick ones", func(t *testing.T) {
+		var running atomic.Int64
+		j := newJob(t, func(request) *refusal {
+			if running.Load() == 2 {
+				return pending
+			}
+			running.Add(1)
+			return nil
+		})
+		j.serve = func(request) string {
+			time.Sleep(j.random.Lognormal(20*time.Second, 0.3))
+			running.Add(-1)
+			return "{}"
+		}
+		server := j.cfg.HTTPClient
+		j.cfg.HTTPClient = smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+			time.Sleep(time.Duration(r.ContentLength) * time.Second)
+			return server.Do(r)
+		})
+		client := lambda.NewFromConfig(j.cfg)
+		run(t, 500, 64, numbered(func(ctx context.Context, n int) error {
+			_, err := client.Invoke(ctx, &lambda.InvokeInput{FunctionName: name, Payload: make([]byte, n%3/2)})
+			return err
+		}))
 	})
 }
 

@@ -64,6 +64,7 @@ type ticket struct {
 	// at a side gate, where it holds nobody up. chances counts its turns there after a call's end.
 	overtaken bool
 	chances   int
+	hasSlot   bool // its turn is such a chance, which it passes on if it is refused
 }
 
 // overtook tells whether a call got through from behind another, which was refused after it left.
@@ -95,6 +96,10 @@ func (g *gates) close(t *ticket, refusal error, patience time.Duration) {
 	}
 	found.refused, found.refusedAt = true, time.Now()
 	t.refusal, t.refusedAt = refusal, found.refusedAt
+	if _, main := g.findLocked(t.resource, false); t.hasSlot && main != nil {
+		main.release(0)
+	}
+	t.hasSlot = false
 }
 
 // tick lets one call try, in case someone else's work has ended. A gate that is not needed opens.
@@ -147,11 +152,13 @@ func (at *gate) release(i int) {
 func (g *gates) ended(served *ticket) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	served.refusal = nil
+	served.refusal, served.hasSlot = nil, false
+	isSlotTaken := false
 	if _, side := g.findLocked(served.resource, true); side != nil {
 		side.servedAt = time.Now()
 		if i := slices.IndexFunc(side.waiting, func(t *ticket) bool { return t.chances < hopelessAfter }); i >= 0 {
 			side.waiting[i].chances++
+			side.waiting[i].hasSlot, isSlotTaken = true, true
 			side.release(i)
 		}
 	}
@@ -163,7 +170,9 @@ func (g *gates) ended(served *ticket) {
 			}
 			return t.overtaken
 		})
-		at.release(0)
+		if !isSlotTaken {
+			at.release(0)
+		}
 	}
 }
 
