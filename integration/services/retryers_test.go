@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
@@ -36,12 +38,22 @@ func vetoingRetryer() aws.Retryer {
 	})
 }
 
+func unlimitedRetryer() aws.Retryer {
+	return retry.AddWithMaxAttempts(retry.NewStandard(func(o *retry.StandardOptions) { o.RateLimiter = ratelimit.None }), 0)
+}
+
 func TestAUsersRetryRulesEndACallAsWithTheStockSDK(t *testing.T) {
 	twice := middleware.InitializeMiddlewareFunc("twice", func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
 		middleware.InitializeOutput, middleware.Metadata, error,
 	) {
 		_, _, _ = next.HandleInitialize(ctx, in)
 		return next.HandleInitialize(ctx, in)
+	})
+	wrap := middleware.FinalizeMiddlewareFunc("wrap", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
+		middleware.FinalizeOutput, middleware.Metadata, error,
+	) {
+		out, metadata, err := next.HandleFinalize(ctx, in)
+		return out, metadata, errors.Join(assert.AnError, err)
 	})
 	for label, tt := range map[string]struct {
 		refusal *refusal
@@ -53,6 +65,9 @@ func TestAUsersRetryRulesEndACallAsWithTheStockSDK(t *testing.T) {
 		"a veto in the call":      {serverError, nil, func(o *ssm.Options) { o.Retryer = vetoingRetryer() }},
 		"no retries in the call":  {serverError, nil, func(o *ssm.Options) { o.Retryer = aws.NopRetryer{} }},
 		"a further code":          {&refusal{code: "Odd"}, nil, func(o *ssm.Options) { o.Retryer = retry.AddWithErrorCodes(o.Retryer, "Odd") }},
+		"more attempts":           {serverError, nil, func(o *ssm.Options) { o.RetryMaxAttempts = 5 }},
+		"no limit in the call":    {serverError, nil, func(o *ssm.Options) { o.Retryer = unlimitedRetryer() }},
+		"an error that they wrap": {serverError, nil, ssm.WithAPIOptions(func(s *middleware.Stack) error { return s.Finalize.Add(wrap, middleware.Before) })},
 		"a second pass of theirs": {serverError, nil, ssm.WithAPIOptions(func(s *middleware.Stack) error { return s.Initialize.Add(twice, middleware.After) })},
 	} {
 		simulate(t, label, func(t *testing.T) {
@@ -64,17 +79,23 @@ func TestAUsersRetryRulesEndACallAsWithTheStockSDK(t *testing.T) {
 					require.NoError(t, err)
 				}
 				_, err := ssm.NewFromConfig(j.cfg).GetParameter(t.Context(), &ssm.GetParameterInput{Name: name}, tt.option)
-				endings[i] = fmt.Sprint(j.requests, errors.As(err, new(*retry.MaxAttemptsError)), err)
+				if endings[i] = fmt.Sprint(j.requests, err); errors.As(err, new(*retry.MaxAttemptsError)) {
+					spent, _ := errors.AsType[*retry.MaxAttemptsError](err)
+					endings[i] += fmt.Sprintf(" after %T", spent.Err)
+				}
 			}
 			assert.Equal(t, endings[0], endings[1])
 		})
 	}
 }
 
-func TestAWriteWhoseAnswerAnInterceptorRejectsMayStand(t *testing.T) {
+func TestAWriteWhoseAnswerMiddlewareDropsMayStand(t *testing.T) {
 	simulate(t, "PutImage", func(t *testing.T) {
 		j := newJob(t, admitAll)
-		j.cfg.Interceptors.AddAfterAttempt(interceptor(func(*smithyhttp.InterceptorContext) error { return assert.AnError }))
+		perAttempt(&j.cfg, func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+			_, _, _ = next.HandleFinalize(ctx, in)
+			return middleware.FinalizeOutput{}, middleware.Metadata{}, assert.AnError
+		})
 		err := putImage(j.cfg)(t.Context())
 		assert.ErrorIs(t, err, assert.AnError)
 		assert.ErrorAs(t, err, new(*evenkeelmiddleware.AmbiguousWriteError))
@@ -82,21 +103,37 @@ func TestAWriteWhoseAnswerAnInterceptorRejectsMayStand(t *testing.T) {
 }
 
 func TestAWriteInDoubtIsNotRepeatedOnceItsTokenMayHaveExpired(t *testing.T) {
-	for throttledFor, succeeds := range map[time.Duration]bool{3 * time.Minute: true, time.Hour: false} {
-		simulate(t, throttledFor.String(), func(t *testing.T) {
-			var latest time.Duration
+	for label, tt := range map[string]struct {
+		firstTakes, refusedFor time.Duration
+		refusal                *refusal
+		retryer                func() aws.Retryer
+		succeeds               bool
+	}{
+		"a short throttle":         {0, 3 * time.Minute, throttlingException, nil, true},
+		"a long throttle":          {0, 270 * time.Second, throttlingException, nil, false},
+		"a slow failure before it": {3 * time.Minute, 6 * time.Minute, throttlingException, nil, false},
+		"the SDK's own attempt":    {6 * time.Minute, 0, nil, nil, true},
+		"the user's own attempts":  {0, 6 * time.Minute, serverError, unlimitedRetryer, true},
+	} {
+		simulate(t, label, func(t *testing.T) {
 			j := newJob(t, func(r request) *refusal {
-				if latest = r.elapsed; r.nth == 1 {
+				if r.nth == 1 {
 					return serverError
-				} else if r.elapsed < throttledFor {
-					return throttlingException
+				} else if r.elapsed < tt.refusedFor {
+					return tt.refusal
 				}
 				return nil
-			}, func(o *evenkeel.Options) { o.Patience = 2 * time.Hour })
+			})
+			server := j.cfg.HTTPClient
+			j.cfg.Retryer, j.cfg.HTTPClient = tt.retryer, smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+				if j.requests == 0 {
+					defer time.Sleep(tt.firstTakes)
+				}
+				return server.Do(r)
+			})
 			_, err := dynamodb.NewFromConfig(j.cfg).TransactWriteItems(t.Context(),
 				&dynamodb.TransactWriteItemsInput{TransactItems: []types.TransactWriteItem{{}}})
-			assert.Less(t, latest, 5*time.Minute)
-			if succeeds {
+			if tt.succeeds {
 				assert.NoError(t, err)
 				return
 			}

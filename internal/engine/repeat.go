@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -10,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
@@ -68,7 +68,7 @@ func (s *Step) outlivesToken() bool {
 		return false
 	}
 	late := time.Since(s.doubtedAt)
-	if s.limit > 0 { // the attempts are the user's
+	if lifted := s.liftedLimit(); lifted == 0 || s.sent <= lifted { // the attempt would be made without Evenkeel too
 		late = min(late, s.Waited())
 	}
 	return late > ecsTokenLife || late > shortestTokenLife && s.client.ID != "ECS"
@@ -121,17 +121,28 @@ func reachedHTTPClient(err error) bool {
 	return has[*smithyhttp.ResponseError](err) || has[*smithyhttp.RequestSendError](err) || has[*smithy.CanceledError](err)
 }
 
+const witnessID = "evenkeel.Witness"
+
+// witness is the part of a write's [Step] that sees each response, below all of the user's middleware.
+type witness Step
+
+func (*witness) ID() string { return witnessID }
+
+func (w *witness) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (
+	middleware.DeserializeOutput, middleware.Metadata, error,
+) {
+	out, metadata, err := next.HandleDeserialize(ctx, in)
+	w.response, _ = out.RawResponse.(*smithyhttp.Response)
+	return out, metadata, err
+}
+
 // fateOnTheWire is for an error that is not the HTTP client's. It may have kept the
 // request from leaving, or middleware may have put it in place of the answer.
-func (s *Step) fateOnTheWire(metadata middleware.Metadata) Fate {
-	response, _ := awsmiddleware.GetRawResponse(metadata).(*smithyhttp.Response)
-	if response == nil && s.batch != nil { // middleware may have dropped the metadata too
-		response = s.batch.response
-	}
+func (s *Step) fateOnTheWire() Fate {
 	switch {
-	case response == nil || response.Response == nil:
+	case s.response == nil || s.response.Response == nil:
 		return NotSent
-	case saysNo(response.StatusCode):
+	case saysNo(s.response.StatusCode):
 		return Refused
 	}
 	return InDoubt

@@ -9,7 +9,6 @@ import (
 
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/internal/batch"
 	"github.com/evenkeel-go/evenkeel/internal/sdkshim"
@@ -42,8 +41,7 @@ type resender struct {
 	op      *batch.Operation
 	changed func(input any)
 
-	serialized, deserialized any                  // the SDK's own input and output, below all other middleware
-	response                 *smithyhttp.Response // to the latest attempt
+	serialized, deserialized any // the SDK's own input and output, below all other middleware
 
 	entries, refused int                    // of the latest request
 	refusal          smithy.GenericAPIError // of one of its entries
@@ -69,7 +67,6 @@ func (r *resender) HandleDeserialize(ctx context.Context, in middleware.Deserial
 	middleware.DeserializeOutput, middleware.Metadata, error,
 ) {
 	out, metadata, err := next.HandleDeserialize(ctx, in)
-	r.response, _ = out.RawResponse.(*smithyhttp.Response)
 	if r.answered = err == nil; r.answered {
 		r.deserialized = out.Result
 	}

@@ -38,6 +38,24 @@ type (
 	}
 )
 
+// unmark takes the mark off what the retry loop returns. It leaves alone what middleware has wrapped since.
+func unmark(err error) (wasMarked bool, unmarked error) {
+	switch err := err.(type) { //nolint:errorlint // only the outermost is ours
+	case interface{ unmark() error }:
+		return true, err.unmark()
+	case *retry.MaxAttemptsError:
+		wasMarked, unmarked = unmark(err.Err)
+		return wasMarked, &retry.MaxAttemptsError{Attempt: err.Attempt, Err: unmarked}
+	case interface{ Unwrap() []error }: // the SDK joins a refused token to the attempt's error
+		if errs := err.Unwrap(); len(errs) == 2 {
+			if refused, ok := errs[1].(noTokenError); ok { //nolint:errorlint // as above
+				return true, refused.err
+			}
+		}
+	}
+	return false, err
+}
+
 // These also steer a retryer that the user has put in place of ours.
 func (finalError) RetryableError() bool    { return false }
 func (throttleError) RetryableError() bool { return true }

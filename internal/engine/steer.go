@@ -6,11 +6,9 @@ import (
 	"errors"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
-	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/evenkeel-go/evenkeel/adaptive"
@@ -21,7 +19,7 @@ import (
 func (s *Step) steer(ctx context.Context, req *smithyhttp.Request, verdict *Verdict, err error) error {
 	fate := verdict.fate(err)
 	if s.Met(fate); fate == InDoubt && s.doubt == nil {
-		s.doubt, s.doubtedAt = err, time.Now()
+		s.doubt, s.doubtedAt = err, s.call.Tally.sent
 	}
 	var down *endpoint
 	if !verdict.Local && !isMalformed(err) {
@@ -61,14 +59,14 @@ func (s *Step) Met(f Fate) { s.inDoubt = s.inDoubt || f == InDoubt }
 func (s *Step) leftToSDK() bool { return s.inDoubt && !s.Effect.MayRepeat(InDoubt) }
 
 // judge reads an attempt's outcome, and passes what the server said to the buckets.
-func (s *Step) judge(ctx context.Context, result any, metadata middleware.Metadata, err error) (verdict Verdict) {
+func (s *Step) judge(ctx context.Context, result any, err error) (verdict Verdict) {
 	// This call's own OperationError is added above the stack, so one here is
 	// from another service, such as the STS call that fetches credentials.
 	if s.stage == fetchingKeys || has[*smithy.OperationError](err) {
 		if has[*adaptive.StalledError](err) { // each retry would wait as long again
 			verdict.Final = err
 		}
-		verdict.Fate = s.fateOnTheWire(metadata)
+		verdict.Fate = s.fateOnTheWire()
 		return verdict
 	}
 	var stalled error
@@ -82,7 +80,7 @@ func (s *Step) judge(ctx context.Context, result any, metadata middleware.Metada
 		s.call.Admitted(ctx)
 	}
 	if err != nil && verdict.Fate == 0 && !reachedHTTPClient(err) {
-		verdict.Fate = s.fateOnTheWire(metadata)
+		verdict.Fate = s.fateOnTheWire()
 	}
 	if s.Sender != nil {
 		s.Sender.Judged(stalled)
@@ -104,16 +102,12 @@ func (s *Step) collision(err error) error {
 // A user's own limit does that in the retry loop, but a cut starts that loop anew.
 func (s *Step) failure(req *smithyhttp.Request, err error) error {
 	s.failures++
-	if attemptHeader(req, "attempt=") == s.sent && s.limit > 0 {
+	retryer, limit := s.client.retryer, cmp.Or(s.limit, s.liftedLimit())
+	if attemptHeader(req, "attempt=") == s.sent && limit == s.limit {
 		if sdkshim.HasStockRetryer(s.stack) { // which has replaced ours, and knows no mark
 			return err
 		}
 		return failureError{mark{err}, s.failures, nil}
-	}
-	retryer := s.client.retryer
-	limit := s.limit
-	if limit == 0 && retryer.lifted {
-		limit = retryer.inner.MaxAttempts()
 	}
 	var spent error
 	if limit > 0 && s.failures >= limit {
@@ -122,6 +116,14 @@ func (s *Step) failure(req *smithyhttp.Request, err error) error {
 		}
 	}
 	return failureError{mark{err}, s.failures, spent}
+}
+
+// liftedLimit returns the SDK's default limit if Evenkeel has lifted it, and zero if the attempts are the user's.
+func (s *Step) liftedLimit() int {
+	if s.limit > 0 || !s.client.retryer.lifted || sdkshim.HasStockRetryer(s.stack) {
+		return 0
+	}
+	return s.client.retryer.inner.MaxAttempts()
 }
 
 // attemptHeader reads a number, or else zero, from the header that the retry loop sets:

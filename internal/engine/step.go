@@ -119,15 +119,16 @@ type attempts struct {
 
 	// throttled is the latest attempt's verdict, if it was a throttle.
 	throttled Verdict
-	stage     stage // of the latest attempt
+	stage     stage                // of the latest attempt
+	response  *smithyhttp.Response // to that, if it is a write's and went to the HTTP client
 	// inDoubt is set for good once any request's fate has been [InDoubt].
 	inDoubt   bool
-	doubt     error // of the first attempt in doubt
-	doubtedAt time.Time
-	wasFinal  bool // the latest verdict, after which only a Policy starts the retry loop anew
-	hasFailed bool // as an endpoint that is down would fail it
-	gaveUp    bool // on throttles
-	limit     int  // the user's, on attempts; zero if there is none
+	doubt     error     // of the first attempt in doubt
+	doubtedAt time.Time // when that was sent
+	wasFinal  bool      // the latest verdict, after which only a Policy starts the retry loop anew
+	hasFailed bool      // as an endpoint that is down would fail it
+	gaveUp    bool      // on throttles
+	limit     int       // the user's, on attempts; zero if there is none
 }
 
 // stage is how far an attempt came.
@@ -161,6 +162,11 @@ func (s *Step) HandleInitialize(ctx context.Context, in middleware.InitializeInp
 	s.operation = s.call.Tally.op
 	s.Effect = EffectOf(s.stack.ID(), in.Parameters)
 	s.hasToken = s.Effect == WritesOnce
+	if s.Effect != Reads && !s.client.Settings.Observe {
+		if err := s.stack.Deserialize.Add((*witness)(s), middleware.After); err != nil {
+			return out, metadata, err
+		}
+	}
 	paced, err := s.Policy.Begin(ctx, s.stack, in.Parameters)
 	if err != nil {
 		s.call.End(err)
@@ -207,16 +213,14 @@ func (s *Step) successor() *Step {
 	_, _ = s.stack.Deserialize.Remove(PolicyID)
 	_, _ = s.stack.Serialize.Remove(batchID)
 	_, _ = s.stack.Deserialize.Remove(batchID)
+	_, _ = s.stack.Deserialize.Remove(witnessID)
 	return s.client.stepFor(s.stack)
 }
 
 // Explain turns the retry loop's error into the caller's.
 func (s *Step) Explain(ctx context.Context, err error) error {
-	if refused, ok := errors.AsType[noTokenError](err); ok { // which the SDK has joined to the attempt's error
-		return refused.err
-	}
-	if marked, ok := err.(interface{ unmark() error }); ok { // only the outermost is ours
-		return marked.unmark()
+	if wasMarked, unmarked := unmark(err); wasMarked {
+		return unmarked
 	}
 	if last := s.throttled; last.Throttle != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		// The context ended during the backoff, where the SDK drops the throttle.
@@ -236,10 +240,7 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 	if !ok {
 		return next.HandleFinalize(ctx, in)
 	}
-	s.throttled, s.stage, s.sent = Verdict{}, fetchingKeys, s.sent+1
-	if s.batch != nil {
-		s.batch.response = nil
-	}
+	s.throttled, s.stage, s.response, s.sent = Verdict{}, fetchingKeys, nil, s.sent+1
 	if s.sent > 1 && !s.wasFinal && !s.isResending() && attemptHeader(req, "attempt=") == 1 {
 		s.sent, s.failures = 1, 0 // the user's middleware has run the retry loop again
 	}
@@ -254,7 +255,7 @@ func (s *Step) HandleFinalize(ctx context.Context, in middleware.FinalizeInput, 
 		s.observe(req, out.Result, err)
 		return out, metadata, err
 	}
-	verdict := s.judge(ctx, out.Result, metadata, err)
+	verdict := s.judge(ctx, out.Result, err)
 	s.wasFinal = verdict.Final != nil
 	s.call.Tally.Answered(s.call.Waited(), req.ContentLength, verdict.fault(err))
 	if err == nil {

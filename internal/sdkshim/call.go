@@ -19,15 +19,15 @@ func callOptions(stack *middleware.Stack) (options reflect.Value, ok bool) {
 	return v.Field(0), true
 }
 
-// HasStockRetryer tells whether a call's retryer is one of the SDK's that wrap no other.
+// HasStockRetryer tells whether a call's retryer is the SDK's own, within any of the SDK's wrappers.
 func HasStockRetryer(stack *middleware.Stack) bool {
 	options, _ := callOptions(stack)
-	r := fieldOf(options, "Retryer")
-	if r.Kind() != reflect.Interface || r.IsNil() {
-		return false
+	for r := fieldOf(options, "Retryer"); r.Kind() == reflect.Interface && !r.IsNil(); r = fieldOf(r.Elem(), "RetryerV2") {
+		if t := r.Elem().Type(); t == reflect.TypeFor[*retry.Standard]() || t == reflect.TypeFor[*retry.AdaptiveMode]() {
+			return true
+		}
 	}
-	t := r.Elem().Type()
-	return t == reflect.TypeFor[*retry.Standard]() || t == reflect.TypeFor[*retry.AdaptiveMode]()
+	return false
 }
 
 // Identity tells apart values that == cannot compare, such as functions. Copies
