@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"testing/iotest"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
@@ -67,7 +68,7 @@ func peek(resp *http.Response) []byte {
 	start, err := io.ReadAll(io.LimitReader(resp.Body, maxRefusalSize))
 	var rest io.Reader = resp.Body
 	if err != nil {
-		rest = failedReader{err}
+		rest = iotest.ErrReader(err)
 	}
 	resp.Body = struct {
 		io.Reader
@@ -75,7 +76,3 @@ func peek(resp *http.Response) []byte {
 	}{io.MultiReader(bytes.NewReader(start), rest), resp.Body}
 	return start
 }
-
-type failedReader struct{ err error }
-
-func (r failedReader) Read([]byte) (int, error) { return 0, r.err }

@@ -234,7 +234,7 @@ func (a *attempt) prepareRetry(r *reply, winner int) {
 	if r.err != nil && a.neverLeft() {
 		a.call.history.fate = engine.NotSent
 	}
-	a.call.history.bodyFailed = r.err != nil && a.upload != nil && a.upload.gate.failed.Load()
+	a.call.history.bodyFailed = r.err != nil && a.upload != nil && a.upload.gate.progress(time.Now()).failed
 	if a.ctx.Err() != nil {
 		return
 	}

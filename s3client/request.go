@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"testing/iotest"
 	"time"
 
 	"github.com/aws/smithy-go"
@@ -51,15 +52,11 @@ func (a *attempt) send(ctx context.Context, req *request, signed *smithyhttp.Req
 	case err != nil && (a.call.op.kind.reads() || req.write != nil):
 		return failure(&smithyhttp.RequestSendError{Err: err})
 	case err != nil: // whether a write is sent again is for the SDK to say
-		replay, r.broken = io.MultiReader(replay, failingReader{err}), true
+		replay, r.broken = io.MultiReader(replay, iotest.ErrReader(err)), true
 	}
 	r.response.Body, r.whole = io.NopCloser(replay), whole
 	return r
 }
-
-type failingReader struct{ err error }
-
-func (r failingReader) Read([]byte) (int, error) { return 0, r.err }
 
 // exchange sends a request, and waits for its headers.
 func (a *attempt) exchange(ctx context.Context, req *request, signed *smithyhttp.Request) (r reply) {

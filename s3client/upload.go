@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -103,8 +102,6 @@ func (a *attempt) cutUpload(now time.Time, silence time.Duration, p progress, cr
 // gate hands a body to the transport, and can stop it for as long as that is
 // sure to keep the server from committing it.
 type gate struct {
-	failed atomic.Bool // the body gave an error, or ended short
-
 	mu       sync.Mutex
 	reader   io.Reader
 	left     int64
@@ -117,6 +114,7 @@ type gate struct {
 // progress is how far a body has come. Its times are waits for the network, not for the caller.
 type progress struct {
 	started, sent bool
+	failed        bool // the body gave an error, or ended short
 	moved         int64
 	blocked       time.Duration // in all
 	quiet         time.Duration // the present wait
@@ -165,7 +163,7 @@ func (g *gate) Read(p []byte) (int, error) {
 	g.past.moved += int64(n)
 	g.inCaller, g.returned = false, time.Now()
 	if err != nil && (err != io.EOF || g.left > 0) {
-		g.failed.Store(true)
+		g.past.failed = true
 	}
 	if err == io.EOF {
 		g.reader = http.NoBody // a losing hedged write does not keep its copy of the body

@@ -111,12 +111,15 @@ func (g *gates) tick(id gateID, at *gate, patience time.Duration) {
 		if t.chances == hopelessAfter {
 			lasted = time.Since(t.since)
 		}
-		if lasted >= patience && t.refusal != nil {
-			t.turn <- &adaptive.StalledError{For: lasted, Throttle: t.refusal}
-		} else if lasted >= patience {
-			t.turn <- nil // it gets its one try
+		if lasted < patience {
+			return false
 		}
-		return lasted >= patience
+		var stalled error
+		if t.refusal != nil { // any other gets its one try
+			stalled = &adaptive.StalledError{For: lasted, Throttle: t.refusal}
+		}
+		t.turn <- stalled
+		return true
 	})
 	if len(at.waiting) == 0 && time.Since(at.refusedAt) > gateLinger {
 		delete(g.byResource, id)

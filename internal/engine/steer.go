@@ -102,18 +102,17 @@ func (s *Step) collision(err error) error {
 // A user's own limit does that in the retry loop, but a cut starts that loop anew.
 func (s *Step) failure(req *smithyhttp.Request, err error) error {
 	s.failures++
-	retryer, limit := s.client.retryer, cmp.Or(s.limit, s.liftedLimit())
-	if attemptHeader(req, "attempt=") == s.sent && limit == s.limit {
-		if sdkshim.HasStockRetryer(s.stack) { // which has replaced ours, and knows no mark
-			return err
-		}
+	lifted := s.liftedLimit()
+	loopCounts := lifted == 0 && attemptHeader(req, "attempt=") == s.sent
+	if loopCounts && sdkshim.HasStockRetryer(s.stack) { // which has replaced ours, and knows no mark
+		return err
+	}
+	if limit := cmp.Or(s.limit, lifted); loopCounts || limit == 0 || s.failures < limit {
 		return failureError{mark{err}, s.failures, nil}
 	}
-	var spent error
-	if limit > 0 && s.failures >= limit {
-		if spent = (&retry.MaxAttemptsError{Attempt: s.sent, Err: err}); retryer.inner.IsErrorRetryable(err) {
-			return Final(spent)
-		}
+	spent := &retry.MaxAttemptsError{Attempt: s.sent, Err: err}
+	if s.client.retryer.inner.IsErrorRetryable(err) {
+		return Final(spent)
 	}
 	return failureError{mark{err}, s.failures, spent}
 }
